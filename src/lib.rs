@@ -1,0 +1,1 @@
+//! A CPU back end for HLO.
