@@ -2,3 +2,9 @@
 //!
 //! They see pointers, sizes, strides and callbacks, and know neither HLO nor Cranelift. This crate
 //! is an implementation detail of `hlojit`, which pins its exact version.
+
+mod isa;
+mod threads;
+
+pub use isa::{InstructionSet, UnknownInstructionSet};
+pub use threads::{Cancellation, Interrupted, ThreadPool, Workers, default_thread_count};

@@ -1,0 +1,84 @@
+//! Running chunks of work on several threads, and stopping them.
+
+mod cancellation;
+mod fork;
+mod pool;
+#[cfg(test)]
+mod tests;
+
+use std::any::Any;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+pub use cancellation::Cancellation;
+pub use pool::{ThreadPool, default_thread_count};
+
+/// Why some chunks did not run to their end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Interrupted {
+    /// The [`Cancellation`] was set.
+    Cancelled,
+    /// A chunk panicked with this message.
+    Panicked(String),
+}
+
+impl Interrupted {
+    fn from_panic(payload: Box<dyn Any + Send>) -> Self {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::Panicked(message.unwrap_or("no message").to_owned())
+    }
+}
+
+impl fmt::Display for Interrupted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cancelled => formatter.write_str("cancelled"),
+            Self::Panicked(message) => write!(formatter, "a task panicked: {message}"),
+        }
+    }
+}
+
+impl std::error::Error for Interrupted {}
+
+/// The threads that one execution may use, and the flag that stops it.
+#[derive(Clone, Copy, Debug)]
+pub struct Workers<'a> {
+    pool: Option<&'a ThreadPool>,
+    cancellation: &'a Cancellation,
+}
+
+impl<'a> Workers<'a> {
+    /// The calling thread and those of `pool`.
+    pub fn new(pool: &'a ThreadPool, cancellation: &'a Cancellation) -> Self {
+        Self { pool: Some(pool), cancellation }
+    }
+
+    /// The calling thread alone.
+    pub fn serial(cancellation: &'a Cancellation) -> Self {
+        Self { pool: None, cancellation }
+    }
+
+    /// The flag that is polled between chunks.
+    pub fn cancellation(&self) -> &'a Cancellation {
+        self.cancellation
+    }
+
+    /// Fails if the execution has been cancelled.
+    pub fn check(&self) -> Result<(), Interrupted> {
+        if self.cancellation.is_cancelled() { Err(Interrupted::Cancelled) } else { Ok(()) }
+    }
+
+    /// Calls `task` once with each of `0..chunks`, in any order and on any of the threads.
+    ///
+    /// No call is under way when this returns, even with an error. A task must not wait for
+    /// another. If it calls `run` itself, the inner chunks may all run on its own thread.
+    pub fn run(&self, chunks: usize, task: &(dyn Fn(usize) + Sync)) -> Result<(), Interrupted> {
+        let run_chunk = |chunk| {
+            self.check()?;
+            catch_unwind(AssertUnwindSafe(|| task(chunk))).map_err(Interrupted::from_panic)
+        };
+        let shared = self.pool.and_then(|pool| pool.try_run(chunks, &run_chunk));
+        shared.unwrap_or_else(|| (0..chunks).try_for_each(run_chunk))
+    }
+}
