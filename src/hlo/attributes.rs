@@ -1,0 +1,202 @@
+//! The compound attributes of operations, with XLA's names.
+
+use super::ComputationId;
+use super::elementwise::spelled;
+use crate::shape::{Dims, Shape, ShapeIndex};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SliceDimension {
+    pub(crate) start: usize,
+    pub(crate) limit: usize,
+    pub(crate) stride: usize,
+}
+
+/// Negative padding removes elements, after the interior padding is applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PadDimension {
+    pub(crate) low: i64,
+    pub(crate) high: i64,
+    pub(crate) interior: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct WindowDimension {
+    pub(crate) size: usize,
+    pub(crate) stride: usize,
+    pub(crate) padding_low: i64,
+    pub(crate) padding_high: i64,
+    /// `lhs_dilate` in text.
+    pub(crate) base_dilation: usize,
+    /// `rhs_dilate` in text.
+    pub(crate) window_dilation: usize,
+    /// `rhs_reversal` in text.
+    pub(crate) reversed: bool,
+}
+
+impl WindowDimension {
+    /// A dense window that moves one element at a time, with no padding.
+    pub(crate) fn of_size(size: usize) -> Self {
+        Self {
+            size,
+            stride: 1,
+            padding_low: 0,
+            padding_high: 0,
+            base_dilation: 1,
+            window_dilation: 1,
+            reversed: false,
+        }
+    }
+}
+
+/// The result has the batch dimensions, then the other ones of the left operand, then of the right.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct DotDimensions {
+    pub(crate) lhs_batch: Dims,
+    pub(crate) rhs_batch: Dims,
+    pub(crate) lhs_contracting: Dims,
+    pub(crate) rhs_contracting: Dims,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct ConvolutionDimensions {
+    pub(crate) input_batch: usize,
+    pub(crate) input_feature: usize,
+    pub(crate) input_spatial: Dims,
+    pub(crate) kernel_input_feature: usize,
+    pub(crate) kernel_output_feature: usize,
+    pub(crate) kernel_spatial: Dims,
+    pub(crate) output_batch: usize,
+    pub(crate) output_feature: usize,
+    pub(crate) output_spatial: Dims,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Convolution {
+    pub(crate) window: Vec<WindowDimension>,
+    pub(crate) dimensions: ConvolutionDimensions,
+    pub(crate) feature_group_count: usize,
+    pub(crate) batch_group_count: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Gather {
+    pub(crate) offset_dims: Dims,
+    pub(crate) collapsed_slice_dims: Dims,
+    pub(crate) start_index_map: Dims,
+    pub(crate) operand_batching_dims: Dims,
+    pub(crate) start_indices_batching_dims: Dims,
+    pub(crate) index_vector_dim: usize,
+    pub(crate) slice_sizes: Dims,
+    pub(crate) indices_are_sorted: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Scatter {
+    pub(crate) update_window_dims: Dims,
+    pub(crate) inserted_window_dims: Dims,
+    pub(crate) scatter_dims_to_operand_dims: Dims,
+    pub(crate) input_batching_dims: Dims,
+    pub(crate) scatter_indices_batching_dims: Dims,
+    pub(crate) index_vector_dim: usize,
+    pub(crate) indices_are_sorted: bool,
+    pub(crate) unique_indices: bool,
+}
+
+spelled! {
+    pub(crate) enum FftType {
+        Fft = "FFT",
+        Ifft = "IFFT",
+        Rfft = "RFFT",
+        Irfft = "IRFFT",
+    }
+}
+
+spelled! {
+    pub(crate) enum Transposition {
+        None = "NO_TRANSPOSE",
+        Transpose = "TRANSPOSE",
+        Adjoint = "ADJOINT",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct TriangularSolve {
+    pub(crate) left_side: bool,
+    pub(crate) lower: bool,
+    pub(crate) unit_diagonal: bool,
+    pub(crate) transpose_a: Transposition,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct BatchNorm {
+    /// The bits of an `f32`, so that operations can be hashed.
+    pub(crate) epsilon_bits: u32,
+    pub(crate) feature_index: usize,
+}
+
+spelled! {
+    pub(crate) enum RngDistribution {
+        Uniform = "rng_uniform",
+        Normal = "rng_normal",
+    }
+}
+
+spelled! {
+    pub(crate) enum RngAlgorithm {
+        Default = "rng_default",
+        ThreeFry = "rng_three_fry",
+        Philox = "rng_philox",
+    }
+}
+
+spelled! {
+    pub(crate) enum FusionKind {
+        Loop = "kLoop",
+        Input = "kInput",
+        Output = "kOutput",
+        Custom = "kCustom",
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct CustomCall {
+    pub(crate) target: String,
+    /// The attribute's text: an MLIR dictionary with its braces, or the contents of a string.
+    pub(crate) backend_config: Vec<u8>,
+    /// The number of XLA's `CustomCallApiVersion`; 4 is the typed FFI.
+    pub(crate) api_version: u32,
+    pub(crate) has_side_effect: bool,
+    /// `operand_layout_constraints`. Without them, operands are row-major.
+    pub(crate) operand_layouts: Option<Vec<Shape>>,
+    /// An index into the result, an operand's number, and an index into that operand.
+    pub(crate) output_to_operand_aliasing: Vec<(ShapeIndex, usize, ShapeIndex)>,
+    pub(crate) called_computations: Vec<ComputationId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum CollectiveKind {
+    AllReduce { reducer: ComputationId },
+    AllGather { dimension: usize },
+    ReduceScatter { dimension: usize, reducer: ComputationId },
+    /// Without a dimension, this is the tuple form.
+    AllToAll { split_dimension: Option<usize> },
+    Permute { source_target_pairs: Vec<(usize, usize)> },
+    Broadcast,
+}
+
+/// Readers turn a start and done pair into the plain operation, and any form of groups into lists.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Collective {
+    pub(crate) kind: CollectiveKind,
+    pub(crate) replica_groups: Vec<Vec<usize>>,
+    pub(crate) channel_id: Option<i64>,
+    pub(crate) use_global_device_ids: bool,
+}
+
+spelled! {
+    /// An operation that only hlojit's passes make. Text shows it as a custom call to its name.
+    pub(crate) enum Intrinsic {
+        // `a * b + c` on f32 or f64, rounded once.
+        MultiplyAdd = "hlojit$multiply_add",
+    }
+}

@@ -1,0 +1,14 @@
+//! The intermediate representation: modules, computations and operations.
+
+mod attributes;
+mod computation;
+mod elementwise;
+mod module;
+mod op;
+
+pub(crate) use attributes::*;
+pub(crate) use computation::{Computation, Instruction, InstructionId, Metadata, Operands, Origin};
+pub use elementwise::{BinaryOp, Direction, UnaryOp};
+pub use module::HloModule;
+pub(crate) use module::{Alias, ComputationId};
+pub(crate) use op::Op;

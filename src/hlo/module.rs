@@ -1,0 +1,121 @@
+//! A whole program.
+
+use std::ops::{Index, IndexMut};
+
+use super::Computation;
+use crate::shape::ShapeIndex;
+
+/// A computation's position in its module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ComputationId(u32);
+
+impl ComputationId {
+    pub(crate) fn new(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// An entry of `input_output_alias`: a result array that lives in an argument's buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Alias {
+    pub(crate) output: ShapeIndex,
+    pub(crate) parameter: usize,
+    pub(crate) parameter_index: ShapeIndex,
+    /// Whether it is an error not to donate the argument.
+    pub(crate) must_alias: bool,
+}
+
+/// An HLO program. Every module that the library hands out has been verified.
+#[derive(Clone, Debug)]
+pub struct HloModule {
+    pub(crate) name: String,
+    /// In no particular order, and some may be unreachable; see [`Self::post_order`].
+    pub(crate) computations: Vec<Computation>,
+    /// The shapes of its parameters and root carry the layouts of `entry_computation_layout`.
+    pub(crate) entry: ComputationId,
+    pub(crate) aliases: Vec<Alias>,
+    /// Parameters' arrays that may be donated, though no result is tied to them.
+    pub(crate) buffer_donors: Vec<(usize, ShapeIndex)>,
+    /// The framework's name for each array of the result; empty where it gave none.
+    pub(crate) result_names: Vec<String>,
+    pub(crate) replica_count: usize,
+    pub(crate) partition_count: usize,
+}
+
+impl HloModule {
+    /// A module for one device, with no aliases. It has yet to be verified.
+    pub(crate) fn new(name: String, computations: Vec<Computation>, entry: ComputationId) -> Self {
+        Self {
+            name,
+            computations,
+            entry,
+            aliases: Vec::new(),
+            buffer_donors: Vec::new(),
+            result_names: Vec::new(),
+            replica_count: 1,
+            partition_count: 1,
+        }
+    }
+
+    /// The name in the module's header.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn entry(&self) -> &Computation {
+        &self[self.entry]
+    }
+
+    pub(crate) fn add_computation(&mut self, computation: Computation) -> ComputationId {
+        self.computations.push(computation);
+        ComputationId::new(self.computations.len() - 1)
+    }
+
+    /// The computations that the entry reaches, each after those that it calls.
+    pub(crate) fn post_order(&self) -> Vec<ComputationId> {
+        let mut order = Vec::new();
+        let mut opened = vec![false; self.computations.len()];
+        let mut pending = vec![(self.entry, false)];
+        while let Some((id, callees_done)) = pending.pop() {
+            if callees_done {
+                order.push(id);
+            } else if !std::mem::replace(&mut opened[id.index()], true) {
+                pending.push((id, true));
+                for instruction in self[id].instructions.iter().rev() {
+                    pending.extend(instruction.op.callees().map(|callee| (callee, false)));
+                }
+            }
+        }
+        order
+    }
+
+    /// For each reachable computation, whether it or anything that it calls has a side effect.
+    pub(crate) fn side_effects(&self) -> Vec<bool> {
+        let mut effects = vec![false; self.computations.len()];
+        for id in self.post_order() {
+            effects[id.index()] = self[id].instructions.iter().any(|instruction| {
+                let op = &instruction.op;
+                op.has_side_effect() || op.callees().any(|callee| effects[callee.index()])
+            });
+        }
+        effects
+    }
+}
+
+impl Index<ComputationId> for HloModule {
+    type Output = Computation;
+
+    fn index(&self, id: ComputationId) -> &Computation {
+        &self.computations[id.index()]
+    }
+}
+
+impl IndexMut<ComputationId> for HloModule {
+    fn index_mut(&mut self, id: ComputationId) -> &mut Computation {
+        &mut self.computations[id.index()]
+    }
+}

@@ -1,0 +1,3 @@
+//! From a planned module to Cranelift IR.
+
+pub(crate) mod routines;
