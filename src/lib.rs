@@ -1,1 +1,13 @@
-//! A CPU back end for HLO.
+//! A CPU back end for XLA's HLO that JIT-compiles with Cranelift.
+
+mod context;
+mod error;
+mod hlo;
+mod literal;
+mod lower;
+mod shape;
+
+pub use error::{Error, ErrorKind, Result};
+pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
+pub use literal::{ArrayLiteral, Literal, NativeType};
+pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex};

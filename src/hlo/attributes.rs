@@ -175,12 +175,23 @@ pub(crate) struct CustomCall {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum CollectiveKind {
-    AllReduce { reducer: ComputationId },
-    AllGather { dimension: usize },
-    ReduceScatter { dimension: usize, reducer: ComputationId },
+    AllReduce {
+        reducer: ComputationId,
+    },
+    AllGather {
+        dimension: usize,
+    },
+    ReduceScatter {
+        dimension: usize,
+        reducer: ComputationId,
+    },
     /// Without a dimension, this is the tuple form.
-    AllToAll { split_dimension: Option<usize> },
-    Permute { source_target_pairs: Vec<(usize, usize)> },
+    AllToAll {
+        split_dimension: Option<usize>,
+    },
+    Permute {
+        source_target_pairs: Vec<(usize, usize)>,
+    },
     Broadcast,
 }
 

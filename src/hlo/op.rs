@@ -13,68 +13,123 @@ use crate::shape::Dims;
 pub(crate) enum Op {
     Parameter(usize),
     Constant(Box<Literal>),
-    Iota { dimension: usize },
+    Iota {
+        dimension: usize,
+    },
 
     Unary(UnaryOp),
     Binary(BinaryOp),
     /// `total_order` is set only on floats.
-    Compare { direction: Direction, total_order: bool },
+    Compare {
+        direction: Direction,
+        total_order: bool,
+    },
     /// The predicate may be a scalar.
     Select,
     /// Operands: least, value, greatest. The bounds may be scalars.
     Clamp,
     Convert,
     BitcastConvert,
-    ReducePrecision { exponent_bits: u32, mantissa_bits: u32 },
+    ReducePrecision {
+        exponent_bits: u32,
+        mantissa_bits: u32,
+    },
     Copy,
-    Map { computation: ComputationId },
+    Map {
+        computation: ComputationId,
+    },
 
     /// Operand dimension `i` is result dimension `dimensions[i]`.
-    Broadcast { dimensions: Dims },
+    Broadcast {
+        dimensions: Dims,
+    },
     Reshape,
     /// Reads the operand's buffer, in the operand's layout, as a buffer in the result's layout.
     Bitcast,
     /// Result dimension `i` is operand dimension `permutation[i]`.
-    Transpose { permutation: Dims },
-    Reverse { dimensions: Dims },
+    Transpose {
+        permutation: Dims,
+    },
+    Reverse {
+        dimensions: Dims,
+    },
     Slice(Vec<SliceDimension>),
     Pad(Vec<PadDimension>),
-    Concatenate { dimension: usize },
+    Concatenate {
+        dimension: usize,
+    },
     /// Operands: the array, and a scalar start for each dimension.
     DynamicSlice,
     /// Operands: the array, the update, and a scalar start for each dimension.
     DynamicUpdateSlice,
     Gather(Box<Gather>),
     /// Operands: N arrays, the indices, N updates.
-    Scatter { dimensions: Box<Scatter>, combiner: ComputationId },
+    Scatter {
+        dimensions: Box<Scatter>,
+        combiner: ComputationId,
+    },
 
     /// Operands: N arrays, N initial values.
-    Reduce { dimensions: Dims, reducer: ComputationId },
-    ReduceWindow { window: Vec<WindowDimension>, reducer: ComputationId },
-    SelectAndScatter { window: Vec<WindowDimension>, select: ComputationId, scatter: ComputationId },
-    Sort { dimension: usize, is_stable: bool, comparator: ComputationId },
-    TopK { k: usize, largest: bool },
+    Reduce {
+        dimensions: Dims,
+        reducer: ComputationId,
+    },
+    ReduceWindow {
+        window: Vec<WindowDimension>,
+        reducer: ComputationId,
+    },
+    SelectAndScatter {
+        window: Vec<WindowDimension>,
+        select: ComputationId,
+        scatter: ComputationId,
+    },
+    Sort {
+        dimension: usize,
+        is_stable: bool,
+        comparator: ComputationId,
+    },
+    TopK {
+        k: usize,
+        largest: bool,
+    },
 
     Dot(Box<DotDimensions>),
     Convolution(Box<Convolution>),
-    Fft { fft_type: FftType, lengths: Dims },
-    Cholesky { lower: bool },
+    Fft {
+        fft_type: FftType,
+        lengths: Dims,
+    },
+    Cholesky {
+        lower: bool,
+    },
     TriangularSolve(TriangularSolve),
     BatchNormInference(BatchNorm),
     BatchNormTraining(BatchNorm),
     BatchNormGrad(BatchNorm),
     Rng(RngDistribution),
     RngBitGenerator(RngAlgorithm),
-    RngGetAndUpdateState { delta: i64 },
+    RngGetAndUpdateState {
+        delta: i64,
+    },
 
     Tuple,
     GetTupleElement(usize),
-    While { condition: ComputationId, body: ComputationId },
+    While {
+        condition: ComputationId,
+        body: ComputationId,
+    },
     /// Operands: the selector, and an argument for each branch. A true `pred` selects branch 0,
     /// and an `s32` out of range selects the last.
-    Conditional { branches: Vec<ComputationId> },
-    Call { computation: ComputationId },
-    Fusion { kind: FusionKind, computation: ComputationId },
+    Conditional {
+        branches: Vec<ComputationId>,
+    },
+    Call {
+        computation: ComputationId,
+    },
+    Fusion {
+        kind: FusionKind,
+        computation: ComputationId,
+    },
     CustomCall(Box<CustomCall>),
     Intrinsic(Intrinsic),
 
@@ -88,8 +143,12 @@ pub(crate) enum Op {
     PartitionId,
     Collective(Box<Collective>),
 
-    GetDimensionSize { dimension: usize },
-    SetDimensionSize { dimension: usize },
+    GetDimensionSize {
+        dimension: usize,
+    },
+    SetDimensionSize {
+        dimension: usize,
+    },
     /// Operands: the array, and the live size of each result dimension.
     DynamicReshape,
 }

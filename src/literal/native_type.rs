@@ -9,7 +9,9 @@ mod sealed {
 /// A Rust type with the representation of an [`ElementType`].
 ///
 /// The types of under 8 bits and the 8-bit floats have none, and are read as bytes.
-pub trait NativeType: sealed::Sealed + bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync {
+pub trait NativeType:
+    sealed::Sealed + bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync
+{
     /// The element type that this type represents.
     const ELEMENT_TYPE: ElementType;
 }

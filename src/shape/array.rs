@@ -37,7 +37,12 @@ pub struct ArrayShape {
 impl ArrayShape {
     /// A static, row-major shape. Its size is checked where it is first used.
     pub fn new(element_type: ElementType, dims: &[usize]) -> Self {
-        Self { element_type, dims: SmallVec::from_slice(dims), dynamic: 0, layout: Layout::RowMajor }
+        Self {
+            element_type,
+            dims: SmallVec::from_slice(dims),
+            dynamic: 0,
+            layout: Layout::RowMajor,
+        }
     }
 
     /// The shape of a single element.
@@ -155,7 +160,8 @@ impl ArrayShape {
     /// Refuses a shape past the limits, after which products of its dimensions cannot overflow.
     pub(crate) fn check_limits(&self) -> Result<()> {
         if self.rank() > MAX_RANK {
-            let message = format!("an array has {} dimensions; the limit is {MAX_RANK}", self.rank());
+            let message =
+                format!("an array has {} dimensions; the limit is {MAX_RANK}", self.rank());
             return Err(Error::resource_exhausted(message));
         }
         let sizes = self.dims.iter().map(|&size| size.max(1));
