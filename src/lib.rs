@@ -1,13 +1,16 @@
 //! A CPU back end for XLA's HLO that JIT-compiles with Cranelift.
 
 mod context;
+mod device;
 mod error;
 mod hlo;
 mod literal;
 mod lower;
 mod shape;
 
+pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
+pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};
 pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex};

@@ -1,5 +1,11 @@
 //! What a compilation or a run is given.
 
+mod cancellation;
+mod custom_call;
+mod options;
 mod run_context;
 
-pub(crate) use run_context::RunContext;
+pub use cancellation::CancellationToken;
+pub use custom_call::CustomCalls;
+pub use options::{BackendKind, CompileOptions, DumpOptions};
+pub(crate) use run_context::{RngState, RunContext};

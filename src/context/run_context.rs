@@ -1,10 +1,77 @@
 //! The state of one execution.
 
+use std::sync::{Mutex, PoisonError};
+
 use hlojit_runtime::Workers;
+
+use crate::device::Feeds;
+use crate::error::{Error, Result, ensure};
+use crate::literal::Literal;
+use crate::shape::Shape;
 
 /// What one execution on one device is given, on either back end.
 pub(crate) struct RunContext<'a> {
     pub(crate) workers: Workers<'a>,
     pub(crate) replica_id: u32,
     pub(crate) partition_id: u32,
+    pub(crate) feeds: Option<&'a Feeds>,
+    /// The executable's generator. Without one, the execution has its own.
+    pub(crate) rng_state: Option<&'a RngState>,
+    own_rng_state: RngState,
+}
+
+impl<'a> RunContext<'a> {
+    /// The context of a lone device with no feeds.
+    pub(crate) fn new(workers: Workers<'a>) -> Self {
+        Self {
+            workers,
+            replica_id: 0,
+            partition_id: 0,
+            feeds: None,
+            rng_state: None,
+            own_rng_state: RngState::default(),
+        }
+    }
+
+    /// Waits for the next value of the device's infeed, which must have this shape.
+    pub(crate) fn infeed(&self, shape: &Shape) -> Result<Literal> {
+        let value = self.feeds("infeed")?.infeed.pop(self.workers.cancellation())?;
+        let value = value.ok_or_else(|| {
+            Error::invalid_argument(format!("the infeed of {shape} has no more values"))
+        })?;
+        let given = value.shape();
+        ensure!(given.is_compatible(shape), "the infeed expects {shape}, but was given {given}");
+        Ok(value)
+    }
+
+    /// Adds a value to the device's outfeed.
+    pub(crate) fn outfeed(&self, value: Literal) -> Result<()> {
+        self.feeds("outfeed")?.outfeed.push(value);
+        Ok(())
+    }
+
+    /// `rng-get-and-update-state`: returns the state, and then adds `delta` to it.
+    pub(crate) fn next_rng_state(&self, delta: i64) -> u128 {
+        let state = self.rng_state.unwrap_or(&self.own_rng_state);
+        let mut state = state.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = state.wrapping_add_signed(delta.into());
+        std::mem::replace(&mut state, next)
+    }
+
+    fn feeds(&self, operation: &str) -> Result<&'a Feeds> {
+        self.feeds.ok_or_else(|| {
+            Error::invalid_argument(format!("{operation} needs a run on a stream of a device"))
+        })
+    }
+}
+
+/// The counter behind `rng`, which goes on from one execution to the next.
+#[derive(Debug)]
+pub(crate) struct RngState(Mutex<u128>);
+
+impl Default for RngState {
+    /// XLA's first state.
+    fn default() -> Self {
+        Self(Mutex::new(0x7012395))
+    }
 }

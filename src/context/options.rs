@@ -1,0 +1,189 @@
+//! The options of a compilation.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use hlojit_runtime::{InstructionSet, default_thread_count};
+
+use super::CustomCalls;
+use crate::error::{Error, Result, ensure};
+
+/// The environment variable that chooses the instruction set where the options do not.
+const ISA_VARIABLE: &str = "HLOJIT_ISA";
+
+/// What runs a module.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BackendKind {
+    /// Native code.
+    #[default]
+    Jit,
+    /// The reference interpreter, which runs the module as it is written.
+    Interpreter,
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Jit => "jit",
+            Self::Interpreter => "interpreter",
+        })
+    }
+}
+
+/// How to compile a module. The default is the JIT, on every processor that the process may use.
+#[derive(Clone, Default)]
+pub struct CompileOptions {
+    backend: BackendKind,
+    instruction_set: Option<InstructionSet>,
+    threads: Option<usize>,
+    strict: bool,
+    memory_limit: Option<usize>,
+    dump: Option<DumpOptions>,
+    custom_calls: CustomCalls,
+}
+
+impl CompileOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses the JIT or the interpreter.
+    pub fn with_backend(self, backend: BackendKind) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// Chooses the vector instructions, whatever `HLOJIT_ISA` says.
+    pub fn with_instruction_set(self, instruction_set: InstructionSet) -> Self {
+        Self { instruction_set: Some(instruction_set), ..self }
+    }
+
+    /// Sets how many threads compile and run, the caller included: 1 starts none, and 0 is the
+    /// default. Results have the same bits at any count.
+    pub fn with_threads(self, threads: usize) -> Self {
+        Self { threads: (threads > 0).then_some(threads), ..self }
+    }
+
+    /// Rounds after every operation: no fused multiply-add, and no excess precision.
+    pub fn with_strict(self, strict: bool) -> Self {
+        Self { strict, ..self }
+    }
+
+    /// Refuses a module whose results and scratch memory take more bytes than this in one run.
+    pub fn with_memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Writes the stages of compilation to files.
+    pub fn with_dump(self, dump: DumpOptions) -> Self {
+        Self { dump: Some(dump), ..self }
+    }
+
+    /// Sets the functions that `custom-call` instructions may name.
+    pub fn with_custom_calls(self, custom_calls: CustomCalls) -> Self {
+        Self { custom_calls, ..self }
+    }
+
+    /// What will run the module.
+    pub fn backend(&self) -> BackendKind {
+        self.backend
+    }
+
+    /// The chosen instruction set, else that of `HLOJIT_ISA`, else the processor's best up to AVX2.
+    ///
+    /// Fails if the variable names none, or if the processor lacks it.
+    pub fn instruction_set(&self) -> Result<InstructionSet> {
+        let variable = || std::env::var_os(ISA_VARIABLE).filter(|name| !name.is_empty());
+        let chosen = if let Some(chosen) = self.instruction_set {
+            chosen
+        } else if let Some(name) = variable() {
+            let parsed = name.to_string_lossy().parse::<InstructionSet>();
+            parsed.map_err(|error| Error::invalid_argument(format!("{ISA_VARIABLE}: {error}")))?
+        } else if InstructionSet::Avx2.is_supported() {
+            InstructionSet::Avx2
+        } else {
+            InstructionSet::Portable
+        };
+        ensure!(chosen.is_supported(), "this processor lacks the instruction set {chosen}");
+        Ok(chosen)
+    }
+
+    /// How many threads compile and run, the caller included.
+    pub fn threads(&self) -> usize {
+        // Finding the CPU quota reads files, which would show in the time of a small compilation.
+        static DEFAULT: OnceLock<usize> = OnceLock::new();
+        self.threads.unwrap_or_else(|| *DEFAULT.get_or_init(default_thread_count))
+    }
+
+    /// Whether every operation rounds its result.
+    pub fn strict(&self) -> bool {
+        self.strict
+    }
+
+    /// The most bytes that one run's results and scratch memory may take.
+    pub fn memory_limit(&self) -> Option<usize> {
+        self.memory_limit
+    }
+
+    /// What is written to files.
+    pub fn dump(&self) -> Option<&DumpOptions> {
+        self.dump.as_ref()
+    }
+
+    /// The functions that `custom-call` instructions may name.
+    pub fn custom_calls(&self) -> &CustomCalls {
+        &self.custom_calls
+    }
+}
+
+impl fmt::Debug for CompileOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompileOptions")
+            .field("backend", &self.backend)
+            .field("instruction_set", &self.instruction_set)
+            .field("threads", &self.threads)
+            .field("strict", &self.strict)
+            .field("memory_limit", &self.memory_limit)
+            .field("dump", &self.dump)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Where to write the stages of compilation, and for which modules.
+#[derive(Clone, Debug)]
+pub struct DumpOptions {
+    directory: PathBuf,
+    module_filter: String,
+    snapshots: bool,
+}
+
+impl DumpOptions {
+    /// Dumps every module into `directory`, which is created if need be.
+    pub fn new(directory: impl Into<PathBuf>) -> Self {
+        Self { directory: directory.into(), module_filter: String::new(), snapshots: false }
+    }
+
+    /// Dumps only the modules whose names contain `text`.
+    pub fn with_module_filter(self, text: impl Into<String>) -> Self {
+        Self { module_filter: text.into(), ..self }
+    }
+
+    /// Also writes each execution's arguments and result, with the module, as an `HloSnapshot`.
+    pub fn with_snapshots(self, snapshots: bool) -> Self {
+        Self { snapshots, ..self }
+    }
+
+    pub(crate) fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub(crate) fn selects(&self, module_name: &str) -> bool {
+        module_name.contains(&self.module_filter)
+    }
+
+    pub(crate) fn snapshots(&self) -> bool {
+        self.snapshots
+    }
+}
