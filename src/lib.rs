@@ -6,6 +6,7 @@ mod error;
 mod hlo;
 mod literal;
 mod lower;
+mod passes;
 mod shape;
 
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};

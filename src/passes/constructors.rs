@@ -1,0 +1,278 @@
+//! Constructors that infer static, row-major shapes, and add nothing where nothing would change.
+
+use super::rewriter::Rewriter;
+use crate::hlo::{
+    BinaryOp, ComputationId, Direction, DotDimensions, InstructionId as Id, Op, PadDimension,
+    SliceDimension, UnaryOp,
+};
+use crate::literal::ArrayLiteral;
+use crate::shape::{Dims, ElementType, Shape};
+
+/// The dimensions below `rank` that are not in `excluded`.
+pub(super) fn other_dimensions(rank: usize, excluded: &[usize]) -> Dims {
+    (0..rank).filter(|dimension| !excluded.contains(dimension)).collect()
+}
+
+/// The entries of `values` at `positions`.
+pub(super) fn pick(values: &[usize], positions: &[usize]) -> Dims {
+    positions.iter().map(|&position| values[position]).collect()
+}
+
+pub(super) fn is_identity(permutation: &[usize]) -> bool {
+    permutation.iter().copied().eq(0..permutation.len())
+}
+
+impl Rewriter<'_> {
+    /// Adds an instruction whose result has the element type of its first operand.
+    pub(super) fn add_with_dims(&mut self, op: Op, operands: &[Id], dims: &[usize]) -> Id {
+        self.add(op, operands, Shape::array(self.element_type(operands[0]), dims))
+    }
+
+    pub(super) fn constant(&mut self, value: ArrayLiteral) -> Id {
+        let shape = value.shape().clone();
+        self.add(Op::constant(value), &[], shape)
+    }
+
+    /// A scalar constant of any type. Floats round, and integers saturate.
+    pub(super) fn scalar(&mut self, ty: ElementType, value: f64) -> Id {
+        self.constant(ArrayLiteral::scalar_from_f64(ty, value))
+    }
+
+    /// A scalar constant with the low bits of `bits`.
+    pub(super) fn scalar_bits(&mut self, ty: ElementType, bits: u64) -> Id {
+        let bits = bits & u64::MAX >> 64u32.saturating_sub(ty.bits());
+        self.constant(ArrayLiteral::from_element(ty, &u128::from(bits).to_le_bytes()))
+    }
+
+    /// An array whose elements are all `value`.
+    pub(super) fn full(&mut self, ty: ElementType, dims: &[usize], value: f64) -> Id {
+        let scalar = self.scalar(ty, value);
+        self.broadcast(scalar, dims, &[])
+    }
+
+    pub(super) fn iota(&mut self, ty: ElementType, dims: &[usize], dimension: usize) -> Id {
+        self.add(Op::Iota { dimension }, &[], Shape::array(ty, dims))
+    }
+
+    /// Adds an elementwise operation. Scalar operands are broadcast to the others' dimensions.
+    pub(super) fn elementwise(&mut self, op: Op, operands: &[Id], ty: ElementType) -> Id {
+        let array = operands.iter().find(|&&operand| self[operand].array().rank() > 0);
+        let dims = array.map_or_else(Dims::new, |&array| self.dims(array));
+        let mut operands = crate::hlo::Operands::from_slice(operands);
+        for operand in &mut operands {
+            if self[*operand].array().rank() < dims.len() {
+                *operand = self.broadcast(*operand, &dims, &[]);
+            }
+        }
+        self.add(op, &operands, Shape::array(ty, &dims))
+    }
+
+    pub(super) fn unary(&mut self, op: UnaryOp, operand: Id) -> Id {
+        let ty = match op {
+            UnaryOp::Abs | UnaryOp::Real | UnaryOp::Imag => self.element_type(operand).real_type(),
+            UnaryOp::IsFinite => ElementType::Pred,
+            _ => self.element_type(operand),
+        };
+        self.elementwise(Op::Unary(op), &[operand], ty)
+    }
+
+    /// Either operand may be a scalar.
+    pub(super) fn binary(&mut self, op: BinaryOp, lhs: Id, rhs: Id) -> Id {
+        let ty = self.element_type(lhs);
+        let ty = if op == BinaryOp::Complex { ty.complex_type().unwrap_or(ty) } else { ty };
+        self.elementwise(Op::Binary(op), &[lhs, rhs], ty)
+    }
+
+    /// A binary operation with a constant on the right.
+    pub(super) fn binary_with(&mut self, op: BinaryOp, lhs: Id, rhs: f64) -> Id {
+        let rhs = self.scalar(self.element_type(lhs), rhs);
+        self.binary(op, lhs, rhs)
+    }
+
+    /// Either operand may be a scalar.
+    pub(super) fn compare(&mut self, direction: Direction, lhs: Id, rhs: Id) -> Id {
+        let op = Op::Compare { direction, total_order: false };
+        self.elementwise(op, &[lhs, rhs], ElementType::Pred)
+    }
+
+    /// A comparison with a constant on the right.
+    pub(super) fn compare_with(&mut self, direction: Direction, lhs: Id, rhs: f64) -> Id {
+        let rhs = self.scalar(self.element_type(lhs), rhs);
+        self.compare(direction, lhs, rhs)
+    }
+
+    /// Any operand may be a scalar.
+    pub(super) fn select(&mut self, predicate: Id, on_true: Id, on_false: Id) -> Id {
+        self.elementwise(Op::Select, &[predicate, on_true, on_false], self.element_type(on_true))
+    }
+
+    pub(super) fn convert(&mut self, operand: Id, ty: ElementType) -> Id {
+        if self.element_type(operand) == ty {
+            return operand;
+        }
+        self.elementwise(Op::Convert, &[operand], ty)
+    }
+
+    /// Only between types of one width.
+    pub(super) fn bitcast_convert(&mut self, operand: Id, ty: ElementType) -> Id {
+        if self.element_type(operand) == ty {
+            return operand;
+        }
+        self.elementwise(Op::BitcastConvert, &[operand], ty)
+    }
+
+    /// Operand dimension `i` becomes dimension `dimensions[i]` of `dims`.
+    pub(super) fn broadcast(&mut self, operand: Id, dims: &[usize], dimensions: &[usize]) -> Id {
+        if dimensions.len() == dims.len() && is_identity(dimensions) {
+            return operand;
+        }
+        self.add_with_dims(Op::Broadcast { dimensions: dimensions.into() }, &[operand], dims)
+    }
+
+    pub(super) fn reshape(&mut self, operand: Id, dims: &[usize]) -> Id {
+        if self[operand].array().dims() == dims {
+            return operand;
+        }
+        self.add_with_dims(Op::Reshape, &[operand], dims)
+    }
+
+    /// Result dimension `i` is operand dimension `permutation[i]`.
+    pub(super) fn transpose(&mut self, operand: Id, permutation: &[usize]) -> Id {
+        if is_identity(permutation) {
+            return operand;
+        }
+        let dims = pick(self[operand].array().dims(), permutation);
+        self.add_with_dims(Op::Transpose { permutation: permutation.into() }, &[operand], &dims)
+    }
+
+    pub(super) fn reverse(&mut self, operand: Id, dimensions: &[usize]) -> Id {
+        if dimensions.is_empty() {
+            return operand;
+        }
+        let op = Op::Reverse { dimensions: dimensions.into() };
+        self.add_with_dims(op, &[operand], &self.dims(operand))
+    }
+
+    pub(super) fn slice(&mut self, operand: Id, ranges: Vec<SliceDimension>) -> Id {
+        let size = |range: &SliceDimension| (range.limit - range.start).div_ceil(range.stride);
+        let dims: Dims = ranges.iter().map(size).collect();
+        if self[operand].array().dims() == &dims[..] {
+            return operand;
+        }
+        self.add_with_dims(Op::Slice(ranges), &[operand], &dims)
+    }
+
+    /// The block of `sizes` whose first element is at `starts`.
+    pub(super) fn block(&mut self, operand: Id, starts: &[usize], sizes: &[usize]) -> Id {
+        let range = |(&start, size)| SliceDimension { start, limit: start + size, stride: 1 };
+        self.slice(operand, starts.iter().zip(sizes).map(range).collect())
+    }
+
+    /// The positions `start..limit` of one dimension, and all of the others.
+    pub(super) fn slice_along(
+        &mut self,
+        operand: Id,
+        dimension: usize,
+        start: usize,
+        limit: usize,
+    ) -> Id {
+        let mut sizes = self.dims(operand);
+        let mut starts = Dims::from_elem(0, sizes.len());
+        (starts[dimension], sizes[dimension]) = (start, limit - start);
+        self.block(operand, &starts, &sizes)
+    }
+
+    pub(super) fn pad(&mut self, operand: Id, value: Id, padding: Vec<PadDimension>) -> Id {
+        if padding.iter().all(|edge| *edge == PadDimension::default()) {
+            return operand;
+        }
+        let padded = |(&size, edge): (&usize, &PadDimension)| {
+            let dilated = size + size.saturating_sub(1) * edge.interior;
+            (dilated as i64).wrapping_add(edge.low).wrapping_add(edge.high) as usize
+        };
+        let dims: Dims = self[operand].array().dims().iter().zip(&padding).map(padded).collect();
+        self.add_with_dims(Op::Pad(padding), &[operand, value], &dims)
+    }
+
+    /// Pads the two ends of one dimension.
+    pub(super) fn pad_along(
+        &mut self,
+        operand: Id,
+        value: Id,
+        dimension: usize,
+        low: i64,
+        high: i64,
+    ) -> Id {
+        let mut padding = vec![PadDimension::default(); self[operand].array().rank()];
+        padding[dimension] = PadDimension { low, high, interior: 0 };
+        self.pad(operand, value, padding)
+    }
+
+    pub(super) fn concatenate(&mut self, operands: &[Id], dimension: usize) -> Id {
+        if let [only] = operands {
+            return *only;
+        }
+        let mut dims = self.dims(operands[0]);
+        dims[dimension] = operands.iter().map(|&part| self[part].array().dims()[dimension]).sum();
+        self.add_with_dims(Op::Concatenate { dimension }, operands, &dims)
+    }
+
+    pub(super) fn dynamic_slice(&mut self, operand: Id, starts: &[Id], sizes: &[usize]) -> Id {
+        self.add_with_dims(Op::DynamicSlice, &[&[operand], starts].concat(), sizes)
+    }
+
+    pub(super) fn dynamic_update_slice(&mut self, operand: Id, update: Id, starts: &[Id]) -> Id {
+        let operands = [&[operand, update], starts].concat();
+        self.add_with_dims(Op::DynamicUpdateSlice, &operands, &self.dims(operand))
+    }
+
+    /// A computation that applies `op` to two scalars.
+    pub(super) fn reducer(&mut self, op: BinaryOp, ty: ElementType) -> ComputationId {
+        let parameters = [Shape::scalar(ty), Shape::scalar(ty)];
+        self.computation(op.name(), &parameters, |r, pair| r.binary(op, pair[0], pair[1]))
+    }
+
+    pub(super) fn reduce(
+        &mut self,
+        op: BinaryOp,
+        operand: Id,
+        initial: Id,
+        dimensions: &[usize],
+    ) -> Id {
+        let reducer = self.reducer(op, self.element_type(operand));
+        let dims = self.dims(operand);
+        let dims = pick(&dims, &other_dimensions(dims.len(), dimensions));
+        let op = Op::Reduce { dimensions: dimensions.into(), reducer };
+        self.add_with_dims(op, &[operand, initial], &dims)
+    }
+
+    pub(super) fn sum(&mut self, operand: Id, dimensions: &[usize]) -> Id {
+        let zero = self.scalar(self.element_type(operand), 0.0);
+        self.reduce(BinaryOp::Add, operand, zero, dimensions)
+    }
+
+    pub(super) fn dot(&mut self, lhs: Id, rhs: Id, numbers: DotDimensions, ty: ElementType) -> Id {
+        let free = |operand: Id, batch: &[usize], contracting: &[usize]| {
+            let dims = self[operand].array().dims();
+            pick(dims, &other_dimensions(dims.len(), &[batch, contracting].concat()))
+        };
+        let mut dims = pick(self[lhs].array().dims(), &numbers.lhs_batch);
+        dims.extend(free(lhs, &numbers.lhs_batch, &numbers.lhs_contracting));
+        dims.extend(free(rhs, &numbers.rhs_batch, &numbers.rhs_contracting));
+        self.add(Op::Dot(Box::new(numbers)), &[lhs, rhs], Shape::array(ty, &dims))
+    }
+
+    pub(super) fn tuple(&mut self, elements: &[Id]) -> Id {
+        let shape = Shape::tuple(elements.iter().map(|&element| self[element].shape.clone()));
+        self.add(Op::Tuple, elements, shape)
+    }
+
+    /// An element of a tuple.
+    pub(super) fn element(&mut self, tuple: Id, index: usize) -> Id {
+        if self[tuple].op == Op::Tuple {
+            return self[tuple].operands[index];
+        }
+        let shape = self[tuple].shape.subshape(&[index]).expect("the tuple has the element");
+        self.add(Op::GetTupleElement(index), &[tuple], shape.clone())
+    }
+}
