@@ -3,6 +3,7 @@
 mod context;
 mod device;
 mod error;
+mod formats;
 mod hlo;
 mod literal;
 mod lower;

@@ -3,6 +3,7 @@
 mod attributes;
 mod computation;
 mod elementwise;
+pub(crate) mod limits;
 mod module;
 mod op;
 

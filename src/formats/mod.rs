@@ -1,0 +1,44 @@
+//! Readers and writers of modules and arrays.
+
+mod assemble;
+mod replica_groups;
+mod scanner;
+mod text;
+
+use std::path::Path;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::hlo::HloModule;
+
+impl HloModule {
+    /// Reads and verifies a module's text.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_named(text, "<text>")
+    }
+
+    /// Reads and verifies a module in any supported form. Errors begin with `source_name`.
+    pub fn from_bytes(bytes: &[u8], source_name: &str) -> Result<Self> {
+        let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
+        Self::parse_named(&text, source_name)
+    }
+
+    /// Reads and verifies a file that holds a module in any supported form.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let bytes = std::fs::read(path).map_err(|error| io_error(error).context(path.display()))?;
+        Self::from_bytes(&bytes, &path.display().to_string())
+    }
+
+    fn parse_named(text: &str, source_name: &str) -> Result<Self> {
+        text::parse(text, source_name)
+    }
+}
+
+fn io_error(error: std::io::Error) -> Error {
+    let kind = match error.kind() {
+        std::io::ErrorKind::NotFound => ErrorKind::NotFound,
+        std::io::ErrorKind::OutOfMemory => ErrorKind::ResourceExhausted,
+        _ => ErrorKind::InvalidArgument,
+    };
+    Error::new(kind, error.to_string())
+}

@@ -1,0 +1,47 @@
+//! The limits on a module, which keep every walk over it short and within a 2 MB stack.
+
+use crate::error::{Error, Result};
+use crate::shape::Shape;
+
+/// The depth of tuples in a shape, and of operands, computations and attributes nested in text.
+pub(crate) const MAX_NESTING: usize = 64;
+
+/// The longest chain of computations that call one another.
+pub(crate) const MAX_CALL_DEPTH: usize = 128;
+
+/// The arrays, tokens and tuples in all of a module's shapes together. Tuples share their elements,
+/// so a few lines of text can describe an exponentially large one.
+pub(crate) const MAX_SHAPE_NODES: usize = 1 << 25;
+
+/// Replicas times partitions.
+pub(crate) const MAX_DEVICES: usize = 1 << 16;
+
+#[cold]
+pub(crate) fn too_deep(what: &str, limit: usize) -> Error {
+    Error::resource_exhausted(format!("{what} are nested too deeply; the limit is {limit}"))
+}
+
+/// Checks the shapes of one module against the limits.
+#[derive(Default)]
+pub(crate) struct ShapeBudget {
+    nodes: usize,
+}
+
+impl ShapeBudget {
+    pub(crate) fn admit(&mut self, shape: &Shape) -> Result<()> {
+        self.admit_at(shape, 0)
+    }
+
+    fn admit_at(&mut self, shape: &Shape, depth: usize) -> Result<()> {
+        self.nodes += 1;
+        match shape {
+            _ if self.nodes > MAX_SHAPE_NODES => Err(Error::resource_exhausted(format!(
+                "the module's shapes hold too many elements; the limit is {MAX_SHAPE_NODES}"
+            ))),
+            Shape::Array(array) => array.check_limits(),
+            Shape::Token => Ok(()),
+            Shape::Tuple(_) if depth == MAX_NESTING => Err(too_deep("tuples", MAX_NESTING)),
+            Shape::Tuple(elements) => elements.iter().try_for_each(|e| self.admit_at(e, depth + 1)),
+        }
+    }
+}
