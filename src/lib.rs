@@ -10,6 +10,7 @@ mod lower;
 mod passes;
 mod shape;
 
+pub use context::{ArrayView, ArrayViewMut, Attribute, Attributes, CallFrame, CustomCallResult};
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};

@@ -4,6 +4,7 @@
 //! is an implementation detail of `hlojit`, which pins its exact version.
 
 mod isa;
+pub mod linalg;
 mod threads;
 
 pub use isa::{InstructionSet, UnknownInstructionSet};

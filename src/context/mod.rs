@@ -6,6 +6,9 @@ mod options;
 mod run_context;
 
 pub use cancellation::CancellationToken;
-pub use custom_call::CustomCalls;
+pub use custom_call::{
+    ArrayView, ArrayViewMut, Attribute, Attributes, CallFrame, CustomCallResult, CustomCalls,
+};
+pub(crate) use custom_call::{ResolvedCall, precision_of};
 pub use options::{BackendKind, CompileOptions, DumpOptions};
 pub(crate) use run_context::{RngState, RunContext};

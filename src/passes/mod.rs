@@ -2,6 +2,7 @@
 
 mod constructors;
 mod dead_code;
+mod expand_linalg;
 mod inline;
 mod rewriter;
 
@@ -35,6 +36,7 @@ type Pass = fn(&mut HloModule, &PassOptions<'_>) -> Result<bool>;
 const PIPELINE: &[(&str, Pass)] = &[
     ("inline", inline::run),
     // Expanders, which see logical values and may make custom calls with layouts.
+    ("expand-linalg", expand_linalg::run),
     // Canonical forms for the routines, once operands are as simple as they will get.
     ("dead-code", dead_code::run),
 ];

@@ -1,5 +1,8 @@
 //! The instructions that generated code hands to precompiled Rust.
 
+mod custom_call;
+mod linalg;
+
 use crate::context::RunContext;
 use crate::error::Result;
 use crate::hlo::ComputationId;

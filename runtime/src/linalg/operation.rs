@@ -1,0 +1,75 @@
+//! What can be computed, and the buffers that each operation reads and writes.
+
+#[cfg(feature = "linalg")]
+use super::Lapack;
+use super::TriangularSolve;
+
+/// One dense problem, with its sizes.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation {
+    /// `trsm`: `(a, b) -> x`.
+    TriangularSolve(TriangularSolve),
+    /// HLO's Cholesky: `a -> factor`. The other triangle is zero, and the factor of a matrix that
+    /// is not positive definite is NaN.
+    Cholesky { n: usize, lower: bool },
+    /// The rest of LAPACK.
+    #[cfg(feature = "linalg")]
+    Lapack(Lapack),
+}
+
+/// The element type of a buffer, relative to the type of the problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Element {
+    /// The type of the problem.
+    Same,
+    /// The real type of the same precision.
+    Real,
+    /// The complex type of the same precision.
+    Complex,
+    /// `i32`.
+    Index,
+}
+
+/// One operand or result of one problem: a scalar, a vector or a column-major matrix.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub element: Element,
+    pub dimensions: Vec<usize>,
+}
+
+impl Buffer {
+    pub(super) fn new(element: Element, dimensions: &[usize]) -> Self {
+        Self { element, dimensions: dimensions.to_vec() }
+    }
+
+    pub(super) fn matrix(rows: usize, columns: usize) -> Self {
+        Self::new(Element::Same, &[rows, columns])
+    }
+}
+
+/// The buffers of one problem.
+#[derive(Clone, Debug)]
+pub struct Signature {
+    pub operands: Vec<Buffer>,
+    pub results: Vec<Buffer>,
+}
+
+impl Operation {
+    /// The buffers of one problem. `complex` says whether its type is.
+    #[cfg_attr(not(feature = "linalg"), expect(unused_variables))]
+    pub fn signature(&self, complex: bool) -> Signature {
+        match *self {
+            Self::TriangularSolve(solve) => {
+                let a = Buffer::matrix(solve.order(), solve.order());
+                let b = Buffer::matrix(solve.rows, solve.columns);
+                Signature { operands: vec![a, b.clone()], results: vec![b] }
+            }
+            Self::Cholesky { n, .. } => {
+                let a = Buffer::matrix(n, n);
+                Signature { operands: vec![a.clone()], results: vec![a] }
+            }
+            #[cfg(feature = "linalg")]
+            Self::Lapack(routine) => routine.signature(complex),
+        }
+    }
+}

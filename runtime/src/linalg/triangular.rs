@@ -1,0 +1,185 @@
+//! Triangular solves with several right-hand sides (`trsm`).
+
+use super::scalar::{Scalar, subtract_multiple, sum_of};
+
+/// What is done to the triangular matrix before the solve.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transpose {
+    No,
+    Plain,
+    Adjoint,
+}
+
+/// Solves `op(a) x = b` if `left`, and otherwise `x op(a) = b`. Only one triangle of `a` is read.
+#[derive(Clone, Copy, Debug)]
+pub struct TriangularSolve {
+    /// The rows of `b`.
+    pub rows: usize,
+    /// The columns of `b`.
+    pub columns: usize,
+    pub left: bool,
+    pub lower: bool,
+    pub transpose: Transpose,
+    /// Whether the diagonal is taken as ones, and not read.
+    pub unit_diagonal: bool,
+}
+
+impl TriangularSolve {
+    /// The order of `a`.
+    pub(super) fn order(&self) -> usize {
+        if self.left { self.rows } else { self.columns }
+    }
+
+    /// Replaces `b` by the solution.
+    #[inline(always)]
+    pub(super) fn apply<T: Scalar>(&self, a: &[T], b: &mut [T]) {
+        let n = self.order();
+        if b.is_empty() {
+            return;
+        }
+        #[cfg(feature = "linalg")]
+        if n > super::SMALL && b.len() > super::SMALL * super::SMALL {
+            return self.blocked(a, b);
+        }
+        if self.left {
+            unrolled!(T, n => self.on_the_left(a, n, b))
+        } else {
+            self.on_the_right(a, b)
+        }
+    }
+
+    #[inline(always)]
+    fn conjugated<T: Scalar>(&self, element: T) -> T {
+        if self.transpose == Transpose::Adjoint { element.conjugate() } else { element }
+    }
+
+    #[inline(always)]
+    fn divided<T: Scalar>(&self, x: T, diagonal: T) -> T {
+        if self.unit_diagonal { x } else { x.over(self.conjugated(diagonal)) }
+    }
+
+    /// Each case walks down the columns of `a`, which are contiguous.
+    #[inline(always)]
+    fn on_the_left<T: Scalar>(&self, a: &[T], n: usize, b: &mut [T]) {
+        let a = &a[..n * n];
+        let column = |k: usize| &a[k * n..][..n];
+        let dot = |a: &[T], x: &[T]| sum_of(a, x, |a, x| self.conjugated(a) * x);
+        for x in b.chunks_exact_mut(n) {
+            match (self.transpose == Transpose::No, self.lower) {
+                (true, true) => {
+                    for k in 0..n {
+                        let solved = self.divided(x[k], column(k)[k]);
+                        x[k] = solved;
+                        subtract_multiple(&mut x[k + 1..], solved, &column(k)[k + 1..]);
+                    }
+                }
+                (true, false) => {
+                    for k in (0..n).rev() {
+                        let solved = self.divided(x[k], column(k)[k]);
+                        x[k] = solved;
+                        subtract_multiple(&mut x[..k], solved, &column(k)[..k]);
+                    }
+                }
+                (false, true) => {
+                    for k in (0..n).rev() {
+                        let rest = x[k] - dot(&column(k)[k + 1..], &x[k + 1..]);
+                        x[k] = self.divided(rest, column(k)[k]);
+                    }
+                }
+                (false, false) => {
+                    for k in 0..n {
+                        let rest = x[k] - dot(&column(k)[..k], &x[..k]);
+                        x[k] = self.divided(rest, column(k)[k]);
+                    }
+                }
+            }
+        }
+    }
+
+    fn on_the_right<T: Scalar>(&self, a: &[T], b: &mut [T]) {
+        let (m, n) = (self.rows, self.columns);
+        let transposed = self.transpose != Transpose::No;
+        let forward = self.lower == transposed;
+        for step in 0..n {
+            let j = if forward { step } else { n - 1 - step };
+            let (before, rest) = b.split_at_mut(j * m);
+            let (x, after) = rest.split_at_mut(m);
+            let (solved, first) = if forward { (before, 0) } else { (after, j + 1) };
+            for (k, solved) in (first..).zip(solved.chunks_exact(m)) {
+                let factor = if transposed { a[k * n + j] } else { a[j * n + k] };
+                subtract_multiple(x, self.conjugated(factor), solved);
+            }
+            for x in x {
+                *x = self.divided(*x, a[j * n + j]);
+            }
+        }
+    }
+
+    #[cfg(feature = "linalg")]
+    #[inline(never)]
+    fn blocked<T: Scalar>(&self, a: &[T], b: &mut [T]) {
+        use faer::linalg::triangular_solve::{
+            solve_lower_triangular_in_place_with_conj as solve,
+            solve_unit_lower_triangular_in_place_with_conj as solve_unit,
+        };
+        use faer::{Conj, MatMut, MatRef, Par};
+
+        // Views turn every case into a lower triangle on the left.
+        let mut a = MatRef::from_column_major_slice(a, self.order(), self.order());
+        let mut b = MatMut::from_column_major_slice_mut(b, self.rows, self.columns);
+        let transposed = self.left == (self.transpose != Transpose::No);
+        if !self.left {
+            b = b.transpose_mut();
+        }
+        if transposed {
+            a = a.transpose();
+        }
+        if self.lower == transposed {
+            (a, b) = (a.reverse_rows_and_cols(), b.reverse_rows_mut());
+        }
+        let conj = if self.transpose == Transpose::Adjoint { Conj::Yes } else { Conj::No };
+        if self.unit_diagonal {
+            solve_unit(a, conj, b, Par::Seq)
+        } else {
+            solve(a, conj, b, Par::Seq)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::linalg::Operation;
+    use crate::linalg::testing::{Matrix, PRECISIONS, run};
+
+    #[test]
+    fn every_form_solves_its_system_and_reads_only_its_triangle() {
+        let sizes = [(1, 1), (3, 2), (4, 6), (0, 3), (11, 9), (19, 23)];
+        let transposes = [Transpose::No, Transpose::Plain, Transpose::Adjoint];
+        for (precision, (rows, columns)) in
+            PRECISIONS.into_iter().flat_map(|p| sizes.map(|s| (p, s)))
+        {
+            for (flags, transpose) in (0..8).flat_map(|flags| transposes.map(|t| (flags, t))) {
+                let [left, lower, unit_diagonal] = [1, 2, 4].map(|bit| flags & bit != 0);
+                let solve =
+                    TriangularSolve { rows, columns, left, lower, transpose, unit_diagonal };
+                let n = solve.order();
+                let a = Matrix::random(n, n, precision)
+                    .map(|i, j, x| if i == j { x + 2.0 } else { x / 4.0 });
+                let with_diagonal = |a: Matrix, unit: f64| {
+                    a.map(|i, j, x| if i == j && unit_diagonal { unit.into() } else { x })
+                };
+                let stored = with_diagonal(a.triangle(lower, f64::NAN), f64::NAN);
+                let b = Matrix::random(rows, columns, precision);
+                let x = &run(Operation::TriangularSolve(solve), precision, &[&stored, &b])[0];
+                let a = with_diagonal(a.triangle(lower, 0.0), 1.0);
+                let a = match transpose {
+                    Transpose::No => a,
+                    Transpose::Plain => a.adjoint().map(|_, _, x| x.conj()),
+                    Transpose::Adjoint => a.adjoint(),
+                };
+                if left { &a * x } else { x * &a }.assert_close(&b, precision);
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! `cholesky` and `triangular-solve`.
+//!
+//! The runtime's matrices are column-major, so it sees the transpose of each of ours.
+
+use hlojit_runtime::linalg::{self, Operation, Plan, Transpose};
+
+use super::{Invocation, Routine};
+use crate::context::precision_of;
+use crate::error::{Error, Result};
+use crate::hlo::{Transposition, TriangularSolve};
+use crate::shape::ArrayShape;
+
+pub(super) fn cholesky(lower: bool, result: &ArrayShape) -> Result<Plan> {
+    // If A = L Lᴴ, the upper factor of Aᵀ is Lᵀ.
+    plan(result, |_, n| Operation::Cholesky { n, lower: !lower })
+}
+
+pub(super) fn triangular_solve(solve: &TriangularSolve, result: &ArrayShape) -> Result<Plan> {
+    let transpose = match solve.transpose_a {
+        Transposition::None => Transpose::No,
+        Transposition::Transpose => Transpose::Plain,
+        Transposition::Adjoint => Transpose::Adjoint,
+    };
+    // op(A) X = B is Xᵀ op(Aᵀ) = Bᵀ.
+    plan(result, |rows, columns| {
+        Operation::TriangularSolve(linalg::TriangularSolve {
+            rows: columns,
+            columns: rows,
+            left: !solve.left_side,
+            lower: !solve.lower,
+            transpose,
+            unit_diagonal: solve.unit_diagonal,
+        })
+    })
+}
+
+fn plan(result: &ArrayShape, operation: impl FnOnce(usize, usize) -> Operation) -> Result<Plan> {
+    let (&[ref batch @ .., rows, columns], Some(precision)) =
+        (result.dims(), precision_of(result.element_type()))
+    else {
+        return Err(Error::internal(format!("no linear algebra routine gives {result}")));
+    };
+    Plan::new(operation(rows, columns), precision, batch.iter().product())
+        .ok_or_else(|| Error::resource_exhausted(format!("{result} has a dimension over 2^31")))
+}
+
+impl Routine for Plan {
+    fn workspace_bytes(&self) -> usize {
+        Plan::workspace_bytes(self)
+    }
+
+    unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()> {
+        // SAFETY: the verifier has matched the operands with the result, from which the plan's
+        // sizes come.
+        unsafe { Plan::run(self, invocation.buffers, invocation.workspace) };
+        Ok(())
+    }
+}
