@@ -17,3 +17,4 @@ pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
 pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};
 pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex};
+mod native;

@@ -1,0 +1,99 @@
+//! Linked machine code, and the memory that holds it.
+
+use std::fmt::Display;
+use std::sync::Mutex;
+
+use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
+use cranelift_module::{FuncId, Linkage, Module, ModuleRelocTarget, default_libcall_names};
+
+use super::function::{MachineCode, signature};
+use super::{FunctionId, Target};
+use crate::error::{Error, Result};
+
+/// Functions start on a cache line, which also aligns the loops and constants inside them.
+const FUNCTION_ALIGNMENT: u64 = 64;
+/// The arena grows by whole pages for each function; no supported system has larger ones.
+const LARGEST_PAGE: usize = 64 << 10;
+/// Room that the linker may take for a call that is out of a branch's reach.
+const VENEER_BYTES: usize = 32;
+
+/// Callable functions. Their pages are writable while linking, then executable, and never both.
+pub(crate) struct Code {
+    addresses: Vec<Option<usize>>,
+    /// Only dropping touches the module; the mutex makes it `Sync`.
+    module: Mutex<Option<JITModule>>,
+}
+
+impl Code {
+    pub(super) fn link(
+        target: &Target,
+        declarations: &[(String, FunctionId)],
+        functions: &[(FunctionId, MachineCode)],
+    ) -> Result<Self> {
+        check_references(declarations, functions)?;
+        let size = |code: &MachineCode| code.bytes.len() + code.relocations.len() * VENEER_BYTES;
+        // A function can waste as much as it takes, and the last one a page more.
+        let padded = |code| 2 * (size(code) + FUNCTION_ALIGNMENT as usize);
+        let reserved = functions.iter().map(|(_, code)| padded(code)).sum::<usize>();
+        // One arena keeps all functions within reach of each other's calls.
+        let arena = ArenaMemoryProvider::new_with_size(reserved + 2 * LARGEST_PAGE);
+        let mut builder = JITBuilder::with_isa(target.isa.clone(), default_libcall_names());
+        builder.memory_provider(Box::new(arena.map_err(link_error)?));
+
+        let mut module = JITModule::new(builder);
+        for (name, id) in declarations {
+            let call_conv = target.isa.default_call_conv();
+            let signature = signature(id.parameters, id.returns_status, call_conv);
+            module.declare_function(name, Linkage::Local, &signature).map_err(link_error)?;
+        }
+        for (id, code) in functions {
+            let id = FuncId::from_u32(id.index);
+            module
+                .define_function_bytes(id, FUNCTION_ALIGNMENT, &code.bytes, &code.relocations)
+                .map_err(link_error)?;
+        }
+        module.finalize_definitions().map_err(link_error)?;
+
+        let mut addresses = vec![None; declarations.len()];
+        for (id, _) in functions {
+            let address = module.get_finalized_function(FuncId::from_u32(id.index));
+            addresses[id.index as usize] = Some(address.expose_provenance());
+        }
+        Ok(Self { addresses, module: Mutex::new(Some(module)) })
+    }
+
+    /// The entry point of a defined function, valid while `self` lives.
+    pub(crate) fn address(&self, id: FunctionId) -> *const u8 {
+        let address = self.addresses[id.index as usize].expect("the function was defined");
+        std::ptr::with_exposed_provenance(address)
+    }
+}
+
+impl Drop for Code {
+    fn drop(&mut self) {
+        if let Some(module) = self.module.get_mut().ok().and_then(Option::take) {
+            // SAFETY: whoever calls an address keeps this `Code` alive during the call.
+            unsafe { module.free_memory() };
+        }
+    }
+}
+
+/// The linker would panic on a reference to a function with no body.
+fn check_references(
+    declarations: &[(String, FunctionId)],
+    functions: &[(FunctionId, MachineCode)],
+) -> Result<()> {
+    for relocation in functions.iter().flat_map(|(_, code)| &code.relocations) {
+        if let ModuleRelocTarget::User { index, .. } = relocation.name
+            && functions.binary_search_by_key(&index, |(id, _)| id.index).is_err()
+        {
+            let name = &declarations[index as usize].0;
+            return Err(link_error(format!("{name} is used but not defined")));
+        }
+    }
+    Ok(())
+}
+
+fn link_error(cause: impl Display) -> Error {
+    Error::internal(format!("cannot link generated code: {cause}"))
+}

@@ -1,0 +1,280 @@
+//! Loops, branches and calls, and the scopes that they give to values.
+
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{
+    self, Block, BlockArg, FuncRef, InstBuilder, InstructionData, Opcode, UserExternalName,
+    ValueList, types,
+};
+
+use super::{Callee, Emitter, PROGRAM_NAMESPACE, check_same_type, import};
+use crate::native::function::signature;
+use crate::native::{FunctionId, Lane, Value};
+
+/// The function's body, or an open loop or branch.
+pub(super) struct Level {
+    /// Where the level's next instruction goes: before the terminator, while a level inside is open.
+    pub(super) block: Block,
+    pub(super) scope: u32,
+    /// The least depth that a value can be hoisted to from here.
+    floor: usize,
+    construct: Construct,
+}
+
+enum Construct {
+    Body,
+    /// `exit` comes with the test, and has the scope of the values made before it.
+    Loop {
+        head: Block,
+        carried: Vec<Value>,
+        exit: Option<(Block, u32)>,
+    },
+    Then {
+        otherwise: Block,
+    },
+    Else {
+        join: Block,
+        results: Vec<Value>,
+    },
+}
+
+/// A set of values that become unusable together.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    Open {
+        depth: usize,
+    },
+    /// The part of a finished loop before its test, which lives on as part of this scope.
+    MergedInto(u32),
+    Closed,
+}
+
+impl Level {
+    pub(super) fn body(block: Block) -> Self {
+        Self { block, scope: 0, floor: 0, construct: Construct::Body }
+    }
+}
+
+impl Emitter {
+    /// Opens a loop, and gives the carried values at the head of an iteration.
+    pub(crate) fn begin_loop(&mut self, initial: &[Value]) -> Vec<Value> {
+        let head = self.new_block();
+        self.jump(head, initial);
+        let floor = self.levels[self.depth()].floor;
+        let scope = self.new_scope(self.levels.len());
+        let carried = self.block_parameters(head, initial, scope);
+        let construct = Construct::Loop { head, carried: carried.clone(), exit: None };
+        self.levels.push(Level { block: head, scope, floor, construct });
+        self.enter(head);
+        carried
+    }
+
+    /// Leaves the loop unless a scalar mask is set. Every loop has exactly one such test, at its
+    /// own level. Values made before it stay usable after the loop.
+    pub(crate) fn exit_unless(&mut self, condition: Value) {
+        let (rest, after) = (self.new_block(), self.new_block());
+        self.branch(condition, rest, after);
+        let rest_scope = self.new_scope(self.depth());
+        let Some(Level { scope, construct: Construct::Loop { exit: exit @ None, .. }, .. }) =
+            self.levels.last_mut()
+        else {
+            panic!("a loop has one test, at its own level");
+        };
+        *exit = Some((after, std::mem::replace(scope, rest_scope)));
+        self.enter(rest);
+    }
+
+    /// Closes a loop, with the carried values of the next iteration.
+    pub(crate) fn end_loop(&mut self, next: &[Value]) {
+        let Construct::Loop { head, carried, exit: Some((after, head_scope)) } = self.construct()
+        else {
+            panic!("no loop with a test is open");
+        };
+        self.close_level(head, next, &carried);
+        self.scopes[head_scope as usize] = Scope::MergedInto(self.levels[self.depth()].scope);
+        self.enter(after);
+    }
+
+    /// Opens the branch that runs if a scalar mask is set.
+    pub(crate) fn begin_if(&mut self, condition: Value) {
+        let (then, otherwise) = (self.new_block(), self.new_block());
+        self.branch(condition, then, otherwise);
+        self.open_branch(then, Construct::Then { otherwise });
+    }
+
+    pub(crate) fn begin_else(&mut self, then_results: &[Value]) {
+        let Construct::Then { otherwise } = self.construct() else {
+            panic!("no first branch is open");
+        };
+        let join = self.new_block();
+        let outer_scope = self.levels[self.depth() - 1].scope;
+        let results = self.block_parameters(join, then_results, outer_scope);
+        self.close_level(join, then_results, &results);
+        self.open_branch(otherwise, Construct::Else { join, results });
+    }
+
+    /// Closes the second branch, and gives the results of whichever ran.
+    pub(crate) fn end_if(&mut self, else_results: &[Value]) -> Vec<Value> {
+        let Construct::Else { join, results } = self.construct() else {
+            panic!("no second branch is open");
+        };
+        self.close_level(join, else_results, &results);
+        self.enter(join);
+        results
+    }
+
+    /// Calls a function of the program, and gives its status if it has one.
+    pub(crate) fn call(&mut self, callee: FunctionId, arguments: &[Value]) -> Option<Value> {
+        assert_eq!(arguments.len(), callee.parameters);
+        let func_ref = self.function_ref(callee);
+        let args = self.value_list(arguments.iter());
+        let call = InstructionData::Call { opcode: Opcode::Call, args, func_ref };
+        let inst = self.ordered(call, types::INVALID);
+        self.function.ir.dfg.inst_results(inst).first().map(|&raw| Value::new(raw, Lane::I32, 1))
+    }
+
+    /// Calls an `extern "C"` function that takes `I64`s and returns an `I32` status.
+    pub(crate) fn call_address(&mut self, address: usize, arguments: &[Value]) -> Value {
+        assert!(!self.is_wide(), "a wide function is a leaf");
+        let address = self.int(Lane::I64, 1, address as i64);
+        let ir = &mut self.function.ir;
+        let signature = signature(arguments.len(), true, ir.signature.call_conv);
+        let sig_ref = ir.import_signature(signature);
+        let args = self.value_list([&address].into_iter().chain(arguments));
+        let call = InstructionData::CallIndirect { opcode: Opcode::CallIndirect, args, sig_ref };
+        Value::new(self.place_value(call, types::I64, self.depth()), Lane::I32, 1)
+    }
+
+    pub(crate) fn function_address(&mut self, function: FunctionId) -> Value {
+        let func_ref = self.function_ref(function);
+        let data = InstructionData::FuncAddr { opcode: Opcode::FuncAddr, func_ref };
+        Value::new(self.place_value(data, types::I64, self.depth()), Lane::I64, 1)
+    }
+
+    /// Returns an `I32` status from this function if it is not zero, which is taken to be rare.
+    pub(crate) fn return_if_nonzero(&mut self, status: Value) {
+        assert!(!self.is_wide() && self.id.returns_status, "this function cannot fail");
+        let dfg = &mut self.function.ir.dfg;
+        let failure = *self.failure.get_or_insert_with(|| dfg.make_block());
+        let rest = self.new_block();
+        self.cursor().ins().brif(status.raw, failure, &[status.raw.into()], rest, &[]);
+        self.enter(rest);
+    }
+
+    /// Ends the function, with an `I32` status if it was declared to return one.
+    pub(crate) fn finish(&mut self, status: Option<Value>) {
+        assert!(self.levels.len() == 1, "a loop or a branch is still open");
+        assert_eq!(status.is_some(), self.id.returns_status);
+        self.cursor().ins().return_(status.map(|status| status.raw).as_slice());
+        if let Some(failure) = self.failure {
+            self.enter(failure);
+            self.function.ir.layout.set_cold(failure);
+            let status = self.function.ir.dfg.append_block_param(failure, types::I32);
+            self.cursor().ins().return_(&[status]);
+        }
+        self.levels.clear();
+    }
+
+    pub(super) fn depth(&self) -> usize {
+        self.levels.len() - 1
+    }
+
+    /// The depth of the level that a value belongs to, unless that has been closed.
+    pub(super) fn depth_of(&self, raw: ir::Value) -> Option<usize> {
+        let mut scope = self.facts[raw].scope;
+        loop {
+            match self.scopes[scope as usize] {
+                Scope::Open { depth } => return Some(depth),
+                Scope::MergedInto(outer) => scope = outer,
+                Scope::Closed => return None,
+            }
+        }
+    }
+
+    /// The least depth at which a pure operation on these operands can be computed.
+    pub(super) fn hoisted_depth(&self, operands: &[ir::Value]) -> usize {
+        let depth = |&raw| self.depth_of(raw).expect("a value is used outside its loop or branch");
+        operands.iter().map(depth).fold(self.levels[self.depth()].floor, usize::max)
+    }
+
+    /// Takes the innermost level's construct, on the way to closing it.
+    fn construct(&mut self) -> Construct {
+        let depth = self.depth();
+        std::mem::replace(&mut self.levels[depth].construct, Construct::Body)
+    }
+
+    fn open_branch(&mut self, block: Block, construct: Construct) {
+        let depth = self.levels.len();
+        let scope = self.new_scope(depth);
+        self.levels.push(Level { block, scope, floor: depth, construct });
+        self.enter(block);
+    }
+
+    fn close_level(&mut self, target: Block, arguments: &[Value], parameters: &[Value]) {
+        assert_eq!(arguments.len(), parameters.len());
+        let fit = |(&argument, &parameter): (&Value, &Value)| {
+            check_same_type(argument, parameter);
+            self.mask_of_type(argument, self.raw_type(parameter.raw))
+        };
+        let arguments: Vec<_> = arguments.iter().zip(parameters).map(fit).collect();
+        self.jump(target, &arguments);
+        let level = self.levels.pop().expect("a level is open");
+        self.scopes[level.scope as usize] = Scope::Closed;
+    }
+
+    fn new_scope(&mut self, depth: usize) -> u32 {
+        self.scopes.push(Scope::Open { depth });
+        self.scopes.len() as u32 - 1
+    }
+
+    fn new_block(&mut self) -> Block {
+        self.function.ir.dfg.make_block()
+    }
+
+    /// Lays out a block after all others, and continues the innermost level in it.
+    fn enter(&mut self, block: Block) {
+        self.function.ir.layout.append_block(block);
+        let depth = self.depth();
+        self.levels[depth].block = block;
+    }
+
+    fn block_parameters(&mut self, block: Block, like: &[Value], scope: u32) -> Vec<Value> {
+        let parameter = |value: &Value| {
+            let ty = self.raw_type(value.raw);
+            let raw = self.function.ir.dfg.append_block_param(block, ty);
+            self.facts[raw].scope = scope;
+            value.with(raw)
+        };
+        like.iter().map(parameter).collect()
+    }
+
+    fn cursor(&mut self) -> FuncCursor<'_> {
+        let block = self.levels[self.depth()].block;
+        FuncCursor::new(&mut self.function.ir).at_bottom(block)
+    }
+
+    fn jump(&mut self, target: Block, arguments: &[Value]) {
+        let arguments: Vec<BlockArg> = arguments.iter().map(|value| value.raw.into()).collect();
+        self.cursor().ins().jump(target, &arguments);
+    }
+
+    fn branch(&mut self, condition: Value, if_set: Block, if_clear: Block) {
+        assert!(condition.lane == Lane::Mask && condition.is_scalar(), "not a scalar mask");
+        match self.inverse_of(condition) {
+            Some(inverse) => self.cursor().ins().brif(inverse.raw, if_clear, &[], if_set, &[]),
+            None => self.cursor().ins().brif(condition.raw, if_set, &[], if_clear, &[]),
+        };
+    }
+
+    fn value_list<'a>(&mut self, values: impl Iterator<Item = &'a Value>) -> ValueList {
+        ValueList::from_iter(values.map(|value| value.raw), &mut self.function.ir.dfg.value_lists)
+    }
+
+    fn function_ref(&mut self, id: FunctionId) -> FuncRef {
+        assert!(!self.is_wide(), "a wide function is a leaf");
+        let ir = &mut self.function.ir;
+        *self.callees.entry(Callee::Program(id)).or_insert_with(|| {
+            let signature = signature(id.parameters, id.returns_status, ir.signature.call_conv);
+            import(ir, UserExternalName::new(PROGRAM_NAMESPACE, id.index), signature)
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! Arithmetic on floats.
+
+use cranelift_codegen::ir::condcodes::FloatCC;
+use cranelift_codegen::ir::{InstructionData, Opcode, types};
+
+use super::{Emitter, check_same_type};
+use crate::native::function::Reserved;
+use crate::native::{FloatCondition, Lane, Value};
+
+impl Emitter {
+    pub(crate) fn div(&mut self, a: Value, b: Value) -> Value {
+        self.binary(Opcode::Fdiv, a, b)
+    }
+
+    pub(crate) fn sqrt(&mut self, a: Value) -> Value {
+        self.unary(Opcode::Sqrt, a)
+    }
+
+    pub(crate) fn floor(&mut self, a: Value) -> Value {
+        self.unary(Opcode::Floor, a)
+    }
+
+    pub(crate) fn ceil(&mut self, a: Value) -> Value {
+        self.unary(Opcode::Ceil, a)
+    }
+
+    pub(crate) fn trunc(&mut self, a: Value) -> Value {
+        self.unary(Opcode::Trunc, a)
+    }
+
+    /// Rounds to the nearest integer, and a tie to the even one.
+    pub(crate) fn nearest(&mut self, a: Value) -> Value {
+        self.unary(Opcode::Nearest, a)
+    }
+
+    /// `a * b + c`, rounded once if [`Self::has_fma`].
+    pub(crate) fn fma(&mut self, a: Value, b: Value, c: Value) -> Value {
+        if !self.has_fma {
+            let product = self.mul(a, b);
+            return self.add(product, c);
+        }
+        check_same_type(a, c);
+        let (a, b) = self.commuted(a, b);
+        a.with(self.raw_ternary(Opcode::Fma, [a.raw, b.raw, c.raw]))
+    }
+
+    pub(crate) fn copysign(&mut self, magnitude: Value, sign: Value) -> Value {
+        let sign_bit = self.bits_like(sign, sign.lane.sign_bit());
+        self.merge_bits(sign_bit, sign, magnitude)
+    }
+
+    /// The minimum of IEEE 754-2019: a NaN propagates, and -0 is below 0.
+    pub(crate) fn minimum(&mut self, a: Value, b: Value) -> Value {
+        let (a, b) = self.commuted(a, b);
+        match self.known_float(b) {
+            _ if !self.is_x86 => self.binary(Opcode::Fmin, a, b),
+            Some(bound) if bound.is_nan() => b,
+            Some(bound) if bound != 0.0 || bound.is_sign_positive() => self.min_or_second(b, a),
+            _ => self.in_vectors([a, b], |emitter, [a, b]| {
+                // The two orders differ only on a NaN or on two zeros, and the union of their
+                // bits is then a NaN or -0.
+                let (first, second) = (emitter.min_or_second(a, b), emitter.min_or_second(b, a));
+                emitter.or(first, second)
+            }),
+        }
+    }
+
+    /// The maximum of IEEE 754-2019: a NaN propagates, and 0 is above -0.
+    pub(crate) fn maximum(&mut self, a: Value, b: Value) -> Value {
+        let (a, b) = self.commuted(a, b);
+        match self.known_float(b) {
+            _ if !self.is_x86 => self.binary(Opcode::Fmax, a, b),
+            Some(bound) if bound.is_nan() => b,
+            Some(bound) if bound != 0.0 || bound.is_sign_negative() => self.max_or_second(b, a),
+            Some(_) => {
+                // Adding 0 turns -0 into 0, and changes nothing else.
+                let greater = self.max_or_second(b, a);
+                self.add(greater, b)
+            }
+            None => self.in_vectors([a, b], |emitter, [a, b]| {
+                let (first, second) = (emitter.max_or_second(a, b), emitter.max_or_second(b, a));
+                if emitter.is_avx512() {
+                    let sign = emitter.bits_like(a, a.lane.sign_bit());
+                    let args = [first.raw, second.raw, sign.raw];
+                    let ty = emitter.raw_type(a.raw);
+                    // The sign if both have it, and any other bit if either has it.
+                    return a.with(emitter.reserved(Reserved::Logic(0b1101_0100), &args, ty));
+                }
+                let unordered = emitter.compare_float(FloatCondition::Unordered, a, b);
+                let nan = emitter.mask_bits(unordered, a.lane);
+                let common = emitter.and(first, second);
+                emitter.or(common, nan)
+            }),
+        }
+    }
+
+    /// `a < b ? a : b`.
+    pub(crate) fn min_or_second(&mut self, a: Value, b: Value) -> Value {
+        self.in_vectors([a, b], |emitter, [a, b]| match emitter.is_wide() {
+            true => emitter.reserved_binary(Reserved::MinOrSecond, a, b),
+            false => emitter.first_if_less(a, b, a, b),
+        })
+    }
+
+    /// `a > b ? a : b`.
+    pub(crate) fn max_or_second(&mut self, a: Value, b: Value) -> Value {
+        self.in_vectors([a, b], |emitter, [a, b]| match emitter.is_wide() {
+            true => emitter.reserved_binary(Reserved::MaxOrSecond, a, b),
+            false => emitter.first_if_less(b, a, a, b),
+        })
+    }
+
+    pub(crate) fn compare_float(&mut self, condition: FloatCondition, a: Value, b: Value) -> Value {
+        self.compare_floats_by_code(condition.code(), a, b)
+    }
+
+    pub(super) fn compare_floats_by_code(&mut self, cond: FloatCC, a: Value, b: Value) -> Value {
+        check_same_type(a, b);
+        debug_assert!(a.lane.is_float());
+        if a.is_scalar() && self.is_wide() {
+            return self
+                .in_vectors([a, b], |emitter, [a, b]| emitter.compare_floats_by_code(cond, a, b));
+        }
+        let args = [a.raw, b.raw];
+        let raw = if self.is_avx512() {
+            self.reserved(Reserved::CompareFloat(cond), &args, types::I16)
+        } else {
+            let data = InstructionData::FloatCompare { opcode: Opcode::Fcmp, args, cond };
+            self.pure(data, self.raw_type(a.raw))
+        };
+        Value::new(raw, Lane::Mask, a.lanes())
+    }
+
+    /// `x < y ? a : b`, in the form for which Cranelift selects a minimum or a maximum.
+    fn first_if_less(&mut self, x: Value, y: Value, a: Value, b: Value) -> Value {
+        let less = self.compare_float(FloatCondition::Lt, x, y);
+        let less = self.mask_bits(less, a.lane);
+        a.with(self.raw_ternary(Opcode::Bitselect, [less.raw, a.raw, b.raw]))
+    }
+}

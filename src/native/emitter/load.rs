@@ -1,0 +1,288 @@
+//! Loads, in the cheapest form for their pattern of offsets.
+
+use cranelift_codegen::ir::{
+    self, InstructionData, MemFlags, MemFlagsData, Opcode, StackSlotData, StackSlotKind, Type,
+    types,
+};
+
+use super::lanes::CHUNK_BYTES;
+use super::{Emitter, PerLane};
+use crate::native::function::Reserved;
+use crate::native::{Access, Lane, Storage, Value};
+
+/// Beyond this many whole vectors, picking lanes out of them costs more than loading each lane.
+const MAX_WINDOWS: usize = 4;
+const STACK_BUFFER_ALIGNMENT: usize = 64;
+
+/// The listed lanes of an access, as positions in a run of elements.
+pub(super) struct Footprint {
+    /// The least offset.
+    pub(super) start: i64,
+    /// For each lane, how many elements after the start it is.
+    pub(super) positions: PerLane<Option<usize>>,
+    /// How many elements there are from the first to the last.
+    pub(super) span: usize,
+}
+
+impl Footprint {
+    /// `None` if no lane is listed, or the offsets are not whole elements apart.
+    pub(super) fn of(storage: Storage, offsets: &[Option<i64>]) -> Option<Self> {
+        let start = *offsets.iter().flatten().min()?;
+        let distance = |offset: i64| offset.abs_diff(start) as usize;
+        if offsets.iter().flatten().any(|&offset| distance(offset) % storage.bytes() != 0) {
+            return None;
+        }
+        let positions: PerLane<_> =
+            offsets.iter().map(|&offset| Some(distance(offset?) / storage.bytes())).collect();
+        let span = positions.iter().flatten().max()?.checked_add(1)?;
+        Some(Self { start, positions, span })
+    }
+
+    /// The starts of a few runs of a vector's length that stay in the span and cover all lanes.
+    fn windows(&self) -> Option<PerLane<usize>> {
+        let lanes = self.positions.len();
+        let mut positions: PerLane<usize> = self.positions.iter().flatten().copied().collect();
+        positions.sort_unstable();
+        positions.dedup();
+        let mut windows = PerLane::<usize>::new();
+        for &position in &positions {
+            if windows.last().is_none_or(|&start| position >= start + lanes) {
+                windows.push(position.min(self.span - lanes));
+            }
+        }
+        (windows.len() <= MAX_WINDOWS.min(positions.len() / 2)).then_some(windows)
+    }
+}
+
+impl Emitter {
+    /// Loads a lane from each constant byte offset; `None` is a lane whose content does not matter.
+    /// Touches nothing outside the span from the least to the greatest listed element.
+    pub(crate) fn load(
+        &mut self,
+        storage: Storage,
+        base: Value,
+        offsets: &[Option<i64>],
+        access: Access,
+    ) -> Value {
+        let lanes = offsets.len();
+        if let Some(footprint) = Footprint::of(storage, offsets) {
+            let start = self.add_constant(base, footprint.start);
+            if footprint.span == 1 {
+                let scalar = self.load_scalar(storage, start, access);
+                return self.splat(scalar, lanes);
+            } else if footprint.span <= lanes {
+                let run = self.load_run(storage, start, footprint.span, lanes, access);
+                return self.shuffle(run, &footprint.positions);
+            } else if let Some(windows) = footprint.windows() {
+                return self.load_windows(storage, start, &windows, &footprint.positions, access);
+            }
+        } else if offsets.iter().all(Option::is_none) {
+            return self.constant_bits(storage.lane(), lanes, 0);
+        }
+        let addresses: PerLane<_> =
+            offsets.iter().map(|&offset| Some(self.add_constant(base, offset?))).collect();
+        self.load_each(storage, &addresses, access)
+    }
+
+    /// Loads a lane from each of a vector of signed byte offsets, all of which are valid.
+    pub(crate) fn gather(
+        &mut self,
+        storage: Storage,
+        base: Value,
+        byte_offsets: Value,
+        access: Access,
+    ) -> Value {
+        let (lane, lanes) = (storage.lane(), byte_offsets.lanes());
+        if self.is_wide() && storage.bytes() >= 4 && lanes >= 4 {
+            let (args, ty) = ([base.raw, byte_offsets.raw], self.type_for(lane, lanes));
+            return Value::new(
+                self.reserved_load(Reserved::Gather, &args, ty, access),
+                lane,
+                lanes,
+            );
+        }
+        let address = |index| {
+            let offset = self.extract(byte_offsets, index);
+            let offset = self.convert(offset, Lane::I64, true);
+            Some(self.add(base, offset))
+        };
+        let addresses: PerLane<_> = (0..lanes).map(address).collect();
+        match addresses[..] {
+            [Some(address)] => self.load_scalar(storage, address, access),
+            _ => self.load_each(storage, &addresses, access),
+        }
+    }
+
+    /// The address of new memory on the stack, 64-byte aligned, that lasts until the function ends.
+    pub(crate) fn stack_buffer(&mut self, bytes: usize) -> Value {
+        // Cranelift aligns a frame only to 16 bytes.
+        let size = u32::try_from(bytes + STACK_BUFFER_ALIGNMENT).expect("a stack buffer is small");
+        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, size, 4);
+        let stack_slot = self.function.ir.create_sized_stack_slot(slot);
+        let offset = (STACK_BUFFER_ALIGNMENT as i32 - 1).into();
+        let data = InstructionData::StackAddr { opcode: Opcode::StackAddr, stack_slot, offset };
+        let unaligned = Value::new(self.pure(data, types::I64), Lane::I64, 1);
+        self.and_constant(unaligned, !(STACK_BUFFER_ALIGNMENT as u64 - 1))
+    }
+
+    pub(super) fn memory_flags(&mut self, flags: MemFlagsData) -> MemFlags {
+        self.function.ir.dfg.mem_flags.insert_unchecked(flags)
+    }
+
+    /// An address as a register and a displacement.
+    pub(super) fn addressing(&self, address: Value) -> (ir::Value, i32) {
+        assert!(address.lane == Lane::I64 && address.is_scalar(), "not an address");
+        let (base, offset) = self.split_offset(address);
+        i32::try_from(offset).map_or((address.raw, 0), |offset| (base.raw, offset))
+    }
+
+    /// Widens packed narrow elements to `I32` lanes.
+    pub(super) fn unpack(&mut self, packed: ir::Value, storage: Storage, lanes: usize) -> Value {
+        let signed = matches!(storage, Storage::I8 | Storage::I16);
+        let ty = self.type_for(Lane::I32, lanes);
+        if self.is_wide() {
+            let unpack = Reserved::Unpack { bytes: storage.bytes() as u8, signed };
+            return Value::new(self.reserved(unpack, &[packed], ty), Lane::I32, lanes);
+        }
+        let opcode = if signed { Opcode::SwidenLow } else { Opcode::UwidenLow };
+        let mut raw = self.cast(packed, self.vector_type(integer_type(storage.bytes()), 128));
+        while self.raw_type(raw) != ty {
+            raw = self.raw_unary(opcode, self.raw_type(raw), raw);
+        }
+        Value::new(raw, Lane::I32, lanes)
+    }
+
+    /// The type of the `length` bytes that one instruction moves: an integer or a vector.
+    pub(super) fn piece_type(&self, length: usize, element: Type) -> Type {
+        if length < CHUNK_BYTES {
+            integer_type(length)
+        } else {
+            self.vector_type(element, 8 * length)
+        }
+    }
+
+    fn load_raw(&mut self, opcode: Opcode, ty: Type, address: Value, access: Access) -> ir::Value {
+        let (arg, offset) = self.addressing(address);
+        let flags = MemFlagsData::new().with_notrap();
+        let flags = self.memory_flags(if access == Access::ReadOnly {
+            flags.with_readonly()
+        } else {
+            flags
+        });
+        let data = InstructionData::Load { opcode, arg, flags, offset: offset.into() };
+        match access {
+            Access::ReadOnly => self.pure(data, ty),
+            Access::Ordered => self.place_value(data, ty, self.depth()),
+        }
+    }
+
+    fn load_scalar(&mut self, storage: Storage, address: Value, access: Access) -> Value {
+        let opcode = match storage {
+            Storage::I8 => Opcode::Sload8,
+            Storage::U8 => Opcode::Uload8,
+            Storage::I16 => Opcode::Sload16,
+            Storage::U16 => Opcode::Uload16,
+            _ => Opcode::Load,
+        };
+        let lane = storage.lane();
+        Value::new(self.load_raw(opcode, lane.scalar_type(), address, access), lane, 1)
+    }
+
+    /// Loads `count` consecutive elements into the low lanes.
+    fn load_run(
+        &mut self,
+        storage: Storage,
+        start: Value,
+        count: usize,
+        lanes: usize,
+        access: Access,
+    ) -> Value {
+        let (lane, bytes) = (storage.lane(), storage.bytes());
+        let ty = self.vector_type(lane.scalar_type(), 8 * bytes * lanes);
+        let packed = if count.is_power_of_two() && count * bytes >= CHUNK_BYTES {
+            let whole = self.piece_type(count * bytes, lane.scalar_type());
+            let raw = self.load_raw(Opcode::Load, whole, start, access);
+            self.cast(raw, ty)
+        } else if self.is_avx512() && !count.is_power_of_two() {
+            let args = [start.raw, self.mask_register((1 << count) - 1)];
+            self.reserved_load(Reserved::MaskedLoad { bytes: bytes as u8 }, &args, ty, access)
+        } else {
+            let load = |(position, length)| {
+                let address = self.add_constant(start, position as i64);
+                let piece = self.piece_type(length, types::I32);
+                (position, self.load_raw(Opcode::Load, piece, address, access))
+            };
+            let pieces: PerLane<_> = pieces(count * bytes).map(load).collect();
+            self.assemble(&pieces, ty)
+        };
+        if bytes < 4 {
+            self.unpack(packed, storage, lanes)
+        } else {
+            Value::new(packed, lane, lanes)
+        }
+    }
+
+    /// Loads whole vectors, and picks lanes from each in turn.
+    fn load_windows(
+        &mut self,
+        storage: Storage,
+        start: Value,
+        windows: &[usize],
+        positions: &[Option<usize>],
+        access: Access,
+    ) -> Value {
+        let lanes = positions.len();
+        let window = |emitter: &mut Self, first: usize| {
+            let address = emitter.add_constant(start, (first * storage.bytes()) as i64);
+            let within =
+                |&position: &Option<usize>| position?.checked_sub(first).filter(|&i| i < lanes);
+            let indices: PerLane<_> = positions.iter().map(within).collect();
+            (emitter.load_run(storage, address, lanes, lanes, access), indices)
+        };
+        // `found` says where in `result` each lane is, if it has been loaded.
+        let (mut result, mut found) = window(self, windows[0]);
+        for &first in &windows[1..] {
+            let (next, indices) = window(self, first);
+            let sources: PerLane<_> = found
+                .iter()
+                .zip(indices)
+                .map(|(old, new)| old.or(new.map(|i| lanes + i)))
+                .collect();
+            result = self.shuffle_pair(result, next, &sources);
+            found =
+                sources.iter().enumerate().map(|(lane, source)| source.and(Some(lane))).collect();
+        }
+        result
+    }
+
+    fn load_each(
+        &mut self,
+        storage: Storage,
+        addresses: &[Option<Value>],
+        access: Access,
+    ) -> Value {
+        let as_integer = match storage {
+            Storage::F32 => Storage::I32,
+            Storage::F64 => Storage::I64,
+            _ => storage,
+        };
+        let load = |&address: &Option<Value>| Some(self.load_scalar(as_integer, address?, access));
+        let scalars: PerLane<_> = addresses.iter().map(load).collect();
+        let vector = self.vector_of(as_integer.lane(), &scalars);
+        self.bitcast(vector, storage.lane())
+    }
+}
+
+/// Splits a run of bytes into the (position, length) of aligned pieces of at most a chunk.
+pub(super) fn pieces(bytes: usize) -> impl Iterator<Item = (usize, usize)> {
+    let mut position = 0;
+    std::iter::from_fn(move || {
+        let length = CHUNK_BYTES.min(1 << (bytes - position).checked_ilog2()?);
+        position += length;
+        Some((position - length, length))
+    })
+}
+
+pub(super) fn integer_type(bytes: usize) -> Type {
+    Type::int_with_byte_size(bytes as u16).expect("an integer has 1, 2, 4 or 8 bytes")
+}

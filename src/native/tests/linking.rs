@@ -1,0 +1,100 @@
+//! Calls between functions, statuses, and the life of code memory.
+
+use super::*;
+
+extern "C" fn call_back(function: extern "C" fn(i64) -> i32, argument: i64) -> i32 {
+    function(argument)
+}
+
+/// A chain of functions, each of which fails with its own number if given it. Every other one
+/// is reached through its address, by way of Rust.
+fn chain(target: Target, length: i64) -> (Program, FunctionId) {
+    let mut program = Program::new(target);
+    let ids: Vec<_> = (0..length).map(|_| program.declare("link", 1, true)).collect();
+    program.declare("unused", 0, false);
+    for (number, &id) in (1..).zip(&ids) {
+        let mut e = program.emitter(id, FunctionKind::Stock);
+        let (argument, own) = (e.parameter(0), e.int(Lane::I64, 1, number));
+        let (failure, success) = (e.int(Lane::I32, 1, number), e.int(Lane::I32, 1, 0));
+        let is_own = e.compare_int(IntCondition::Eq, argument, own);
+        let status = e.select(is_own, failure, success);
+        e.return_if_nonzero(status);
+        if let Some(&next) = ids.get(number as usize) {
+            let status = if number % 2 == 0 {
+                e.call(next, &[argument]).unwrap()
+            } else {
+                let address = e.function_address(next);
+                e.call_address(call_back as *const () as usize, &[address, argument])
+            };
+            e.return_if_nonzero(status);
+        }
+        e.finish(Some(success));
+        program.define(e);
+    }
+    (program, ids[0])
+}
+
+fn status_of(code: &Code, id: FunctionId, argument: i64) -> i32 {
+    // SAFETY: that is the signature of a function of the chain.
+    let entry =
+        unsafe { std::mem::transmute::<*const u8, extern "C" fn(i64) -> i32>(code.address(id)) };
+    entry(argument)
+}
+
+#[test]
+fn a_status_passes_up_through_calls_compiled_on_several_threads() {
+    let (program, first) = chain(Target::host(None).unwrap(), 300);
+    let code = program.link(3).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            assert_eq!([1, 2, 300, 301].map(|n| status_of(&code, first, n)), [1, 2, 300, 0])
+        });
+    });
+}
+
+#[test]
+fn a_call_to_an_undefined_function_is_an_error() {
+    let mut program = Program::new(Target::host(None).unwrap());
+    let [caller, callee] = ["caller", "missing"].map(|name| program.declare(name, 0, false));
+    let mut emitter = program.emitter(caller, FunctionKind::Stock);
+    emitter.call(callee, &[]);
+    emitter.finish(None);
+    program.define(emitter);
+    assert!(program.link(1).err().unwrap().to_string().contains("missing"));
+}
+
+#[test]
+fn calls_compile_for_aarch64() {
+    let target = Target::for_triple("aarch64-unknown-linux-gnu").unwrap();
+    assert_eq!(target.vector_bits(), 128);
+    let text = chain(target, 3).0.assembly_text().unwrap();
+    assert!(text.contains("blr ") && text.contains("x0"), "{text}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn code_is_never_writable_and_is_unmapped_when_dropped() {
+    // The range and the permissions of each executable mapping that has no file.
+    let mappings = || -> Vec<(std::ops::Range<usize>, String)> {
+        let parse = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let (start, end) = fields[0].split_once('-')?;
+            let [start, end] = [start, end].map(|bound| usize::from_str_radix(bound, 16).unwrap());
+            (fields.len() == 5 && fields[1].contains('x')).then(|| (start..end, fields[1].into()))
+        };
+        std::fs::read_to_string("/proc/self/maps").unwrap().lines().filter_map(parse).collect()
+    };
+    let link = || {
+        let (program, first) = chain(Target::host(None).unwrap(), 1);
+        (program.link(1).unwrap(), first)
+    };
+    for _ in 0..10_000 {
+        link();
+    }
+    let (code, first) = link();
+    let mappings = mappings();
+    let own = mappings.iter().find(|(range, _)| range.contains(&code.address(first).addr()));
+    assert_eq!(own.unwrap().1, "r-xp");
+    // Other tests hold some code of their own meanwhile; a leak would be 10,000 pages.
+    assert!(mappings.iter().map(|(range, _)| range.len()).sum::<usize>() < 20 << 20);
+}
