@@ -5,6 +5,7 @@ mod device;
 mod error;
 mod formats;
 mod hlo;
+mod interpreter;
 mod literal;
 mod lower;
 mod passes;

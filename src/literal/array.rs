@@ -118,6 +118,16 @@ impl ArrayLiteral {
             [..self.shape.byte_size()]
     }
 
+    /// Like [`Self::bytes_mut`], but fails if there is no memory for the copy.
+    pub(crate) fn try_bytes_mut(&mut self) -> Result<&mut [u8]> {
+        if Arc::strong_count(&self.words) > 1 {
+            let mut copy = Self::zeros(self.element_type(), self.dims())?;
+            copy.bytes_mut().copy_from_slice(self.bytes());
+            *self = copy;
+        }
+        Ok(self.bytes_mut())
+    }
+
     /// The elements as any type whose size divides theirs.
     pub(crate) fn raw<T: Pod>(&self) -> &[T] {
         bytemuck::cast_slice(self.bytes())

@@ -1,0 +1,156 @@
+//! The operations that reach outside the module: custom calls, feeds, devices and `rng`.
+
+use rustc_hash::FxHashMap;
+
+use super::evaluator::{Evaluator, expect_array, into_array};
+use super::{dynamic, packed, random, sort};
+use crate::context::{CustomCalls, ResolvedCall};
+use crate::error::{Error, Result, ensure};
+use crate::hlo::{ComputationId, HloModule, Instruction, InstructionId, Op};
+use crate::literal::{ArrayLiteral, Literal};
+use crate::shape::{ArrayShape, ElementType, Shape};
+
+/// The custom calls that are operations in all but name.
+#[derive(Clone, Copy)]
+enum Builtin {
+    /// Says where or how a value is stored, and gives its operands.
+    Annotation,
+    TopK,
+    /// Gives the array at its bounds, and then its live sizes.
+    PadToStatic,
+    /// Takes an array and live sizes.
+    SliceToDynamic,
+}
+
+impl Builtin {
+    fn named(target: &str) -> Option<Self> {
+        match target {
+            "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "MoveToHost"
+            | "MoveToDevice" | "PinToDevice" => Some(Self::Annotation),
+            _ if target.starts_with("xla.sdy.") => Some(Self::Annotation),
+            "TopK" => Some(Self::TopK),
+            "PadToStatic" => Some(Self::PadToStatic),
+            "SliceToDynamic" => Some(Self::SliceToDynamic),
+            _ => None,
+        }
+    }
+
+    fn accepts(self, operands: &[&Shape], result: &Shape) -> bool {
+        let sizes = |array: &ArrayShape| vec![Shape::scalar(ElementType::S32); array.rank()];
+        let with_sizes = |array: &ArrayShape| Shape::tuple([array.clone().into()].into_iter().chain(sizes(array)));
+        let all_operands = Shape::tuple(operands.iter().copied().cloned());
+        match (self, operands, result) {
+            (Self::Annotation, [operand], _) if operand.is_compatible(result) => true,
+            (Self::Annotation, ..) => result.leaves().next().is_none() || all_operands.is_compatible(result),
+            (Self::TopK, [Shape::Array(array)], _) => {
+                let k = result.leaves().next().and_then(|values| values.dims().last());
+                let (Some(&k), Some((&length, batch))) = (k, array.dims().split_last()) else { return false };
+                let (ty, dims) = (array.element_type(), [batch, &[k]].concat());
+                let expected = Shape::tuple([ty, ElementType::S32].map(|ty| Shape::array(ty, &dims)));
+                k <= length && !ty.is_complex() && expected.is_compatible(result)
+            }
+            (Self::PadToStatic, [Shape::Array(array)], _) => with_sizes(array).is_compatible(result),
+            (Self::SliceToDynamic, _, Shape::Array(array)) => with_sizes(array).is_compatible(&all_operands),
+            _ => false,
+        }
+    }
+
+    fn evaluate(self, evaluator: &Evaluator, shape: &Shape, mut operands: Vec<Literal>) -> Result<Literal> {
+        let bounds = shape.leaves().next().map_or(&[][..], ArrayShape::dims);
+        match self {
+            Self::Annotation => {
+                let all = Literal::Tuple(operands);
+                let value = Literal::from_leaves(shape, &mut all.leaves().into_iter().cloned());
+                Ok(value.expect("the shapes were checked"))
+            }
+            Self::TopK => {
+                let (k, workers) = (bounds[bounds.len() - 1], evaluator.environment.workers);
+                Ok(packed(shape, sort::top_k(expect_array(&operands[0]), k, true, workers)?))
+            }
+            Self::PadToStatic => {
+                let array = expect_array(&operands[0]);
+                let sizes = array.dims().iter().map(|&size| ArrayLiteral::scalar(size as i32));
+                Ok(packed(shape, [dynamic::resized(array, bounds)?].into_iter().chain(sizes).collect()))
+            }
+            Self::SliceToDynamic => {
+                let sizes: Vec<_> = operands.drain(1..).map(into_array).collect();
+                dynamic::resized(expect_array(&operands[0]), &dynamic::live_sizes(&sizes, bounds)).map(Literal::Array)
+            }
+        }
+    }
+}
+
+enum Target {
+    Builtin(Builtin),
+    Resolved { call: ResolvedCall, operand_shapes: Shape },
+}
+
+/// The target of each custom call that the entry reaches.
+pub(super) struct CallTargets(FxHashMap<(ComputationId, InstructionId), Target>);
+
+impl CallTargets {
+    pub(super) fn resolve(module: &HloModule, custom_calls: &CustomCalls) -> Result<Self> {
+        let mut targets = FxHashMap::default();
+        for id in module.post_order() {
+            for (position, Instruction { op, operands, shape, .. }) in module[id].iter() {
+                let Op::CustomCall(call) = op else { continue };
+                let shapes: Vec<_> = operands.iter().map(|&operand| &module[id][operand].shape).collect();
+                let target = if let Some(builtin) = Builtin::named(&call.target) {
+                    let name = &call.target;
+                    ensure!(builtin.accepts(&shapes, shape), "custom call {name:?} cannot make {shape} from {shapes:?}");
+                    Target::Builtin(builtin)
+                } else {
+                    let call = custom_calls.resolve(call, &shapes, shape)?;
+                    Target::Resolved { call, operand_shapes: Shape::tuple(shapes.into_iter().cloned()) }
+                };
+                targets.insert((id, position), target);
+            }
+        }
+        Ok(Self(targets))
+    }
+
+    #[inline(never)]
+    pub(super) fn call(
+        &self,
+        evaluator: &Evaluator,
+        place: (ComputationId, InstructionId),
+        shape: &Shape,
+        operands: Vec<Literal>,
+    ) -> Result<Literal> {
+        match &self.0[&place] {
+            Target::Builtin(builtin) => builtin.evaluate(evaluator, shape, operands),
+            Target::Resolved { call, operand_shapes } => {
+                let all = dynamic::conform(Literal::Tuple(operands), operand_shapes)?;
+                let Literal::Tuple(operands) = all else { unreachable!("a tuple stays one") };
+                call.evaluate(&operands.iter().collect::<Vec<_>>())
+            }
+        }
+    }
+}
+
+#[inline(never)]
+pub(super) fn evaluate(evaluator: &mut Evaluator, op: &Op, shape: &Shape, mut operands: Vec<Literal>) -> Result<Literal> {
+    let context = evaluator.environment.run(op)?.context;
+    Ok(match op {
+        Op::Infeed => {
+            let data = shape.subshape(&[0]).expect("the verifier demands data and a token");
+            Literal::Tuple(vec![context.infeed(data)?, Literal::Token])
+        }
+        Op::Outfeed => {
+            context.outfeed(operands.swap_remove(0))?;
+            Literal::Token
+        }
+        Op::ReplicaId => ArrayLiteral::scalar(context.replica_id).into(),
+        Op::PartitionId => ArrayLiteral::scalar(context.partition_id).into(),
+        Op::RngGetAndUpdateState { delta } => {
+            let (state, shape) = (context.next_rng_state(*delta), shape.expect_array());
+            ArrayLiteral::from_bytes(shape.element_type(), shape.dims(), &state.to_le_bytes())?.into()
+        }
+        Op::Rng(distribution) => {
+            let (shape, parameters) = (shape.expect_array(), [0, 1].map(|n| expect_array(&operands[n])));
+            let counter = context.next_rng_state(shape.element_count() as i64);
+            random::sample(*distribution, parameters, shape, counter, context.workers)?.into()
+        }
+        _ => return Err(Error::unimplemented(format!("the interpreter cannot run {}", op.opcode()))),
+    })
+}
