@@ -62,9 +62,17 @@ impl<'a> Batch<'a> {
         store_array(self.operand.element_type(), &[self.features], values)
     }
 
-    fn normalized(&self, parameters: &[ArrayLiteral], mean: &[f64], variance: &[f64]) -> Result<ArrayLiteral> {
-        let (scale, offset) = (load_array::<f64>(&parameters[0])?, load_array::<f64>(&parameters[1])?);
-        self.each_element(|i, f| (self.x[i] - mean[f]) / self.deviation(variance[f]) * scale[f] + offset[f])
+    fn normalized(
+        &self,
+        parameters: &[ArrayLiteral],
+        mean: &[f64],
+        variance: &[f64],
+    ) -> Result<ArrayLiteral> {
+        let (scale, offset) =
+            (load_array::<f64>(&parameters[0])?, load_array::<f64>(&parameters[1])?);
+        self.each_element(|i, f| {
+            (self.x[i] - mean[f]) / self.deviation(variance[f]) * scale[f] + offset[f]
+        })
     }
 }
 

@@ -47,15 +47,25 @@ pub(super) fn conform(value: Literal, shape: &Shape) -> Result<Literal> {
 }
 
 /// Extends the chosen dimensions of each array to their bounds.
-fn resize_leaves(value: Literal, shape: &Shape, is_chosen: &dyn Fn(&ArrayShape, usize) -> bool) -> Result<Literal> {
+fn resize_leaves(
+    value: Literal,
+    shape: &Shape,
+    is_chosen: &dyn Fn(&ArrayShape, usize) -> bool,
+) -> Result<Literal> {
     match (value, shape) {
         (Literal::Array(array), Shape::Array(bounds)) if array.dims() != bounds.dims() => {
-            let size = |d: usize| if is_chosen(bounds, d) { bounds.dims()[d] } else { array.dims()[d] };
+            let size =
+                |d: usize| if is_chosen(bounds, d) { bounds.dims()[d] } else { array.dims()[d] };
             resized(&array, &(0..bounds.rank()).map(size).collect::<Dims>()).map(Literal::Array)
         }
         (Literal::Tuple(elements), Shape::Tuple(shapes)) => {
             let resize = |(element, shape)| resize_leaves(element, shape, is_chosen);
-            elements.into_iter().zip(shapes.iter()).map(resize).collect::<Result<_>>().map(Literal::Tuple)
+            elements
+                .into_iter()
+                .zip(shapes.iter())
+                .map(resize)
+                .collect::<Result<_>>()
+                .map(Literal::Tuple)
         }
         (value, _) => Ok(value),
     }
@@ -81,7 +91,8 @@ impl Sizes<'_> {
     /// Equates each dimension, but for `except`, across the operands that have it.
     fn equate_operands(&mut self, operands: Range<usize>, except: Option<usize>) {
         let rank = self.live[operands.clone()].iter().map(Dims::len).max().unwrap_or(0);
-        let arrays: Vec<usize> = operands.filter(|&operand| self.live[operand].len() == rank).collect();
+        let arrays: Vec<usize> =
+            operands.filter(|&operand| self.live[operand].len() == rank).collect();
         for dimension in (0..rank).filter(|&dimension| Some(dimension) != except) {
             self.equate(arrays.iter().map(|&operand| (operand, dimension)));
         }
@@ -100,7 +111,8 @@ impl Sizes<'_> {
 
     fn agree(&mut self, op: &Op, shape: &Shape) {
         let count = self.live.len();
-        let is_static = |dimension: &usize| shape.leaves().all(|array| !array.is_dynamic_dimension(*dimension));
+        let is_static =
+            |dimension: &usize| shape.leaves().all(|array| !array.is_dynamic_dimension(*dimension));
         match op {
             Op::BitcastConvert => self.extend(0, shape.expect_array().rank()..),
             _ if op.is_elementwise() => self.equate_operands(0..count, None),
@@ -124,8 +136,10 @@ impl Sizes<'_> {
                 let indices = count / 2;
                 self.extend(indices, [scatter.index_vector_dim]);
                 self.equate_operands(0..indices, None);
-                let batch = other_dimensions(self.live[indices].len(), &[&[scatter.index_vector_dim]]);
-                let updated = other_dimensions(self.live[indices + 1].len(), &[&scatter.update_window_dims]);
+                let batch =
+                    other_dimensions(self.live[indices].len(), &[&[scatter.index_vector_dim]]);
+                let updated =
+                    other_dimensions(self.live[indices + 1].len(), &[&scatter.update_window_dims]);
                 self.equate_operands(indices + 1..count, None);
                 self.equate_pairs((indices, &batch), (indices + 1, &updated));
                 self.equate_operands(indices + 1..count, None);
@@ -136,9 +150,13 @@ impl Sizes<'_> {
                 self.equate_operands(0..count, None);
                 (0..count).for_each(|operand| self.extend_last(operand, 2));
             }
-            Op::BatchNormInference(norm) | Op::BatchNormTraining(norm) | Op::BatchNormGrad(norm) => {
+            Op::BatchNormInference(norm)
+            | Op::BatchNormTraining(norm)
+            | Op::BatchNormGrad(norm) => {
                 let vectors = if matches!(op, Op::BatchNormGrad(_)) { 1..4 } else { 1..count };
-                self.equate(vectors.clone().map(|operand| (operand, 0)).chain([(0, norm.feature_index)]));
+                self.equate(
+                    vectors.clone().map(|operand| (operand, 0)).chain([(0, norm.feature_index)]),
+                );
                 if vectors.end < count {
                     self.live[4] = self.live[0].clone();
                 }
@@ -162,12 +180,17 @@ pub(super) fn reconcile(
     let declared = |operand: usize| computation[instruction.operands[operand]].shape.as_array();
     let live = |value: &Literal| Dims::from_slice(value.as_array().map_or(&[], ArrayLiteral::dims));
     let is_partial = |(operand, value): (usize, &Literal)| {
-        value.as_array().zip(declared(operand)).is_some_and(|(array, bounds)| array.dims() != bounds.dims())
+        value
+            .as_array()
+            .zip(declared(operand))
+            .is_some_and(|(array, bounds)| array.dims() != bounds.dims())
     };
     let any_partial = operands.iter().enumerate().any(is_partial);
     if any_partial {
-        let bounds = (0..operands.len()).map(|operand| declared(operand).map_or(&[][..], ArrayShape::dims));
-        let mut sizes = Sizes { live: operands.iter().map(live).collect(), bounds: bounds.collect() };
+        let bounds =
+            (0..operands.len()).map(|operand| declared(operand).map_or(&[][..], ArrayShape::dims));
+        let mut sizes =
+            Sizes { live: operands.iter().map(live).collect(), bounds: bounds.collect() };
         sizes.agree(&instruction.op, &instruction.shape);
         for (operand, dims) in operands.iter_mut().zip(&sizes.live) {
             if let Literal::Array(array) = operand {
@@ -178,7 +201,9 @@ pub(super) fn reconcile(
     let from = || computation[instruction.operands[0]].array();
     let value = match instruction.op {
         Op::Bitcast => bitcast(expect_array(&operands[0]), from(), instruction.array())?,
-        Op::Reshape if any_partial => reshape(expect_array(&operands[0]), from(), instruction.array())?,
+        Op::Reshape if any_partial => {
+            reshape(expect_array(&operands[0]), from(), instruction.array())?
+        }
         _ => return Ok(None),
     };
     Ok(Some(value.into()))
@@ -199,7 +224,11 @@ fn reshape(array: &ArrayLiteral, from: &ArrayShape, to: &ArrayShape) -> Result<A
         let (mut taken, mut given) = (from.dims()[source], 1);
         source += 1;
         let wants_dynamic = |target: usize, taken: usize| {
-            taken == 1 && target == first_target && from.is_dynamic_dimension(first_source) && to.is_dynamic_dimension(target) && dims[target] == 1
+            taken == 1
+                && target == first_target
+                && from.is_dynamic_dimension(first_source)
+                && to.is_dynamic_dimension(target)
+                && dims[target] == 1
         };
         while taken != given || wants_dynamic(target, taken) {
             if taken < given {
@@ -212,7 +241,8 @@ fn reshape(array: &ArrayLiteral, from: &ArrayShape, to: &ArrayShape) -> Result<A
         }
         let live: usize = array.dims()[first_source..source].iter().product();
         let mut group = first_target..target;
-        let varying = group.clone().find(|&d| to.is_dynamic_dimension(d)).or(group.find(|&d| dims[d] > 1));
+        let varying =
+            group.clone().find(|&d| to.is_dynamic_dimension(d)).or(group.find(|&d| dims[d] > 1));
         if let Some(varying) = varying {
             dims[varying] = live.div_ceil(given / dims[varying]);
         }

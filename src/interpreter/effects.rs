@@ -25,8 +25,12 @@ enum Builtin {
 impl Builtin {
     fn named(target: &str) -> Option<Self> {
         match target {
-            "Sharding" | "LayoutConstraint" | "annotate_device_placement" | "MoveToHost"
-            | "MoveToDevice" | "PinToDevice" => Some(Self::Annotation),
+            "Sharding"
+            | "LayoutConstraint"
+            | "annotate_device_placement"
+            | "MoveToHost"
+            | "MoveToDevice"
+            | "PinToDevice" => Some(Self::Annotation),
             _ if target.starts_with("xla.sdy.") => Some(Self::Annotation),
             "TopK" => Some(Self::TopK),
             "PadToStatic" => Some(Self::PadToStatic),
@@ -37,25 +41,41 @@ impl Builtin {
 
     fn accepts(self, operands: &[&Shape], result: &Shape) -> bool {
         let sizes = |array: &ArrayShape| vec![Shape::scalar(ElementType::S32); array.rank()];
-        let with_sizes = |array: &ArrayShape| Shape::tuple([array.clone().into()].into_iter().chain(sizes(array)));
+        let with_sizes = |array: &ArrayShape| {
+            Shape::tuple([array.clone().into()].into_iter().chain(sizes(array)))
+        };
         let all_operands = Shape::tuple(operands.iter().copied().cloned());
         match (self, operands, result) {
             (Self::Annotation, [operand], _) if operand.is_compatible(result) => true,
-            (Self::Annotation, ..) => result.leaves().next().is_none() || all_operands.is_compatible(result),
+            (Self::Annotation, ..) => {
+                result.leaves().next().is_none() || all_operands.is_compatible(result)
+            }
             (Self::TopK, [Shape::Array(array)], _) => {
                 let k = result.leaves().next().and_then(|values| values.dims().last());
-                let (Some(&k), Some((&length, batch))) = (k, array.dims().split_last()) else { return false };
+                let (Some(&k), Some((&length, batch))) = (k, array.dims().split_last()) else {
+                    return false;
+                };
                 let (ty, dims) = (array.element_type(), [batch, &[k]].concat());
-                let expected = Shape::tuple([ty, ElementType::S32].map(|ty| Shape::array(ty, &dims)));
+                let expected =
+                    Shape::tuple([ty, ElementType::S32].map(|ty| Shape::array(ty, &dims)));
                 k <= length && !ty.is_complex() && expected.is_compatible(result)
             }
-            (Self::PadToStatic, [Shape::Array(array)], _) => with_sizes(array).is_compatible(result),
-            (Self::SliceToDynamic, _, Shape::Array(array)) => with_sizes(array).is_compatible(&all_operands),
+            (Self::PadToStatic, [Shape::Array(array)], _) => {
+                with_sizes(array).is_compatible(result)
+            }
+            (Self::SliceToDynamic, _, Shape::Array(array)) => {
+                with_sizes(array).is_compatible(&all_operands)
+            }
             _ => false,
         }
     }
 
-    fn evaluate(self, evaluator: &Evaluator, shape: &Shape, mut operands: Vec<Literal>) -> Result<Literal> {
+    fn evaluate(
+        self,
+        evaluator: &Evaluator,
+        shape: &Shape,
+        mut operands: Vec<Literal>,
+    ) -> Result<Literal> {
         let bounds = shape.leaves().next().map_or(&[][..], ArrayShape::dims);
         match self {
             Self::Annotation => {
@@ -70,11 +90,15 @@ impl Builtin {
             Self::PadToStatic => {
                 let array = expect_array(&operands[0]);
                 let sizes = array.dims().iter().map(|&size| ArrayLiteral::scalar(size as i32));
-                Ok(packed(shape, [dynamic::resized(array, bounds)?].into_iter().chain(sizes).collect()))
+                Ok(packed(
+                    shape,
+                    [dynamic::resized(array, bounds)?].into_iter().chain(sizes).collect(),
+                ))
             }
             Self::SliceToDynamic => {
                 let sizes: Vec<_> = operands.drain(1..).map(into_array).collect();
-                dynamic::resized(expect_array(&operands[0]), &dynamic::live_sizes(&sizes, bounds)).map(Literal::Array)
+                dynamic::resized(expect_array(&operands[0]), &dynamic::live_sizes(&sizes, bounds))
+                    .map(Literal::Array)
             }
         }
     }
@@ -94,14 +118,21 @@ impl CallTargets {
         for id in module.post_order() {
             for (position, Instruction { op, operands, shape, .. }) in module[id].iter() {
                 let Op::CustomCall(call) = op else { continue };
-                let shapes: Vec<_> = operands.iter().map(|&operand| &module[id][operand].shape).collect();
+                let shapes: Vec<_> =
+                    operands.iter().map(|&operand| &module[id][operand].shape).collect();
                 let target = if let Some(builtin) = Builtin::named(&call.target) {
                     let name = &call.target;
-                    ensure!(builtin.accepts(&shapes, shape), "custom call {name:?} cannot make {shape} from {shapes:?}");
+                    ensure!(
+                        builtin.accepts(&shapes, shape),
+                        "custom call {name:?} cannot make {shape} from {shapes:?}"
+                    );
                     Target::Builtin(builtin)
                 } else {
                     let call = custom_calls.resolve(call, &shapes, shape)?;
-                    Target::Resolved { call, operand_shapes: Shape::tuple(shapes.into_iter().cloned()) }
+                    Target::Resolved {
+                        call,
+                        operand_shapes: Shape::tuple(shapes.into_iter().cloned()),
+                    }
                 };
                 targets.insert((id, position), target);
             }
@@ -129,7 +160,12 @@ impl CallTargets {
 }
 
 #[inline(never)]
-pub(super) fn evaluate(evaluator: &mut Evaluator, op: &Op, shape: &Shape, mut operands: Vec<Literal>) -> Result<Literal> {
+pub(super) fn evaluate(
+    evaluator: &mut Evaluator,
+    op: &Op,
+    shape: &Shape,
+    mut operands: Vec<Literal>,
+) -> Result<Literal> {
     let context = evaluator.environment.run(op)?.context;
     Ok(match op {
         Op::Infeed => {
@@ -144,13 +180,20 @@ pub(super) fn evaluate(evaluator: &mut Evaluator, op: &Op, shape: &Shape, mut op
         Op::PartitionId => ArrayLiteral::scalar(context.partition_id).into(),
         Op::RngGetAndUpdateState { delta } => {
             let (state, shape) = (context.next_rng_state(*delta), shape.expect_array());
-            ArrayLiteral::from_bytes(shape.element_type(), shape.dims(), &state.to_le_bytes())?.into()
+            ArrayLiteral::from_bytes(shape.element_type(), shape.dims(), &state.to_le_bytes())?
+                .into()
         }
         Op::Rng(distribution) => {
-            let (shape, parameters) = (shape.expect_array(), [0, 1].map(|n| expect_array(&operands[n])));
+            let (shape, parameters) =
+                (shape.expect_array(), [0, 1].map(|n| expect_array(&operands[n])));
             let counter = context.next_rng_state(shape.element_count() as i64);
             random::sample(*distribution, parameters, shape, counter, context.workers)?.into()
         }
-        _ => return Err(Error::unimplemented(format!("the interpreter cannot run {}", op.opcode()))),
+        _ => {
+            return Err(Error::unimplemented(format!(
+                "the interpreter cannot run {}",
+                op.opcode()
+            )));
+        }
     })
 }

@@ -65,7 +65,11 @@ pub(super) fn evaluate(
     Ok(result)
 }
 
-pub(super) fn convert(array: &ArrayLiteral, ty: ElementType, workers: Workers) -> Result<ArrayLiteral> {
+pub(super) fn convert(
+    array: &ArrayLiteral,
+    ty: ElementType,
+    workers: Workers,
+) -> Result<ArrayLiteral> {
     if array.element_type() == ty {
         return Ok(array.clone());
     }
@@ -73,13 +77,22 @@ pub(super) fn convert(array: &ArrayLiteral, ty: ElementType, workers: Workers) -
 }
 
 /// Writes the results, of type `ty`, for equally many elements of each operand.
-pub(super) fn apply(op: &Op, inputs: &[Block], ty: ElementType, output: &mut [u8], scratch: &mut Scratch) {
+pub(super) fn apply(
+    op: &Op,
+    inputs: &[Block],
+    ty: ElementType,
+    output: &mut [u8],
+    scratch: &mut Scratch,
+) {
     match *op {
         Op::Unary(op) => unary(op, inputs[0], ty, output, scratch),
         Op::Binary(BinaryOp::Complex) => {
             let [first, second] = &mut scratch.floats;
             let parts = inputs[0].widen(first).iter().zip(inputs[1].widen(second));
-            let values = refill(&mut scratch.complexes[0], parts.map(|(&re, &mut im)| Complex64::new(re, im)));
+            let values = refill(
+                &mut scratch.complexes[0],
+                parts.map(|(&re, &mut im)| Complex64::new(re, im)),
+            );
             Complex64::store(ty, values, output);
         }
         Op::Binary(op) => fold(inputs[0], &[(op, inputs[1])], ty, output, scratch),
@@ -99,7 +112,10 @@ pub(super) fn apply(op: &Op, inputs: &[Block], ty: ElementType, output: &mut [u8
         },
         Op::Convert if inputs[0].ty != ty => convert_block(inputs[0], ty, output, scratch),
         Op::BitcastConvert if ty == ElementType::Pred => {
-            output.iter_mut().zip(inputs[0].bytes).for_each(|(to, &from)| *to = u8::from(from != 0));
+            output
+                .iter_mut()
+                .zip(inputs[0].bytes)
+                .for_each(|(to, &from)| *to = u8::from(from != 0));
         }
         Op::Convert | Op::BitcastConvert | Op::Copy => output.copy_from_slice(inputs[0].bytes),
         Op::ReducePrecision { exponent_bits, mantissa_bits } => {
@@ -145,7 +161,13 @@ fn unary(op: UnaryOp, input: Block, ty: ElementType, output: &mut [u8], scratch:
 }
 
 /// Applies each of `steps` in turn, with the result so far on the left.
-fn fold(first: Block, steps: &[(BinaryOp, Block)], ty: ElementType, output: &mut [u8], scratch: &mut Scratch) {
+fn fold(
+    first: Block,
+    steps: &[(BinaryOp, Block)],
+    ty: ElementType,
+    output: &mut [u8],
+    scratch: &mut Scratch,
+) {
     fn fold_as<N: Number>(
         first: Block,
         steps: &[(BinaryOp, Block)],
@@ -198,7 +220,10 @@ pub(super) fn order_keys(input: Block, keys: &mut Vec<i64>) {
         // A format without a negative zero has its NaN at that code.
         let nan_is_lowest = input.ty.name().ends_with("fnuz");
         let is_lowest = |bits| nan_is_lowest && bits == i64::from(i8::MIN);
-        update(&mut keys[start..], |bits| if is_lowest(bits) { i64::MIN } else { flip_negative(bits) });
+        update(
+            &mut keys[start..],
+            |bits| if is_lowest(bits) { i64::MIN } else { flip_negative(bits) },
+        );
     } else {
         i64::load(ElementType::U8, input.bytes, keys);
     }
@@ -250,7 +275,8 @@ fn compare(
 
 /// A complex number becomes real by losing its imaginary part.
 fn convert_block(input: Block, ty: ElementType, output: &mut [u8], scratch: &mut Scratch) {
-    let Scratch { integers: [integers, _], floats: [floats, _], complexes: [complexes, _] } = scratch;
+    let Scratch { integers: [integers, _], floats: [floats, _], complexes: [complexes, _] } =
+        scratch;
     let is_inexact = |ty: ElementType| ty.is_float() || ty.is_complex();
     let reals: &[f64] = if input.ty.is_complex() {
         let values = input.widen(complexes);

@@ -58,7 +58,11 @@ impl<'a> Evaluator<'a> {
         Self { environment, scratch: Scratch::default(), liveness: FxHashMap::default() }
     }
 
-    pub(super) fn call(&mut self, id: ComputationId, mut arguments: Vec<Literal>) -> Result<Literal> {
+    pub(super) fn call(
+        &mut self,
+        id: ComputationId,
+        mut arguments: Vec<Literal>,
+    ) -> Result<Literal> {
         let environment = self.environment;
         let computation = &environment.computations[id.index()];
         let analyze = || Rc::new(liveness::analyze(computation, |op| environment.has_effect(op)));
@@ -107,7 +111,12 @@ impl<'a> Evaluator<'a> {
         self.evaluate(op, &instruction.shape, operands)
     }
 
-    pub(super) fn evaluate(&mut self, op: &Op, shape: &Shape, mut operands: Vec<Literal>) -> Result<Literal> {
+    pub(super) fn evaluate(
+        &mut self,
+        op: &Op,
+        shape: &Shape,
+        mut operands: Vec<Literal>,
+    ) -> Result<Literal> {
         match op {
             Op::Constant(value) => Ok(Literal::clone(value)),
             Op::Tuple => Ok(Literal::Tuple(operands)),
@@ -135,7 +144,12 @@ impl<'a> Evaluator<'a> {
             | Op::Collective(_)
             | Op::Rng(_)
             | Op::RngGetAndUpdateState { .. } => effects::evaluate(self, op, shape, operands),
-            _ => operations::evaluate(self, op, shape, operands.into_iter().map(into_array).collect()),
+            _ => operations::evaluate(
+                self,
+                op,
+                shape,
+                operands.into_iter().map(into_array).collect(),
+            ),
         }
     }
 }

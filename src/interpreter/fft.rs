@@ -53,10 +53,16 @@ fn elements(array: &mut ArrayLiteral) -> Result<&mut [Complex64]> {
     Ok(bytemuck::cast_slice_mut(array.try_bytes_mut()?))
 }
 
-fn transform(array: &mut ArrayLiteral, dimension: usize, inverse: bool, workers: Workers) -> Result<()> {
+fn transform(
+    array: &mut ArrayLiteral,
+    dimension: usize,
+    inverse: bool,
+    workers: Workers,
+) -> Result<()> {
     let dims = Dims::from_slice(array.dims());
     let (whole, others) = (View::dense(&dims), other_dimensions(dims.len(), &[&[dimension]]));
-    let (lines, step, length) = (whole.along(&others), whole.steps[dimension] as usize, dims[dimension]);
+    let (lines, step, length) =
+        (whole.along(&others), whole.steps[dimension] as usize, dims[dimension]);
     let (values, plan) = (elements(array)?, Plan::new(length, workers)?);
     let mut line = filled(plan.padded_length(), Complex64::ZERO)?;
     // The inverse is the forward transform between two conjugations, scaled.
@@ -81,13 +87,15 @@ struct Plan {
 
 impl Plan {
     fn new(length: usize, workers: Workers) -> Result<Self> {
-        let padded = if length.is_power_of_two() { length } else { (2 * length).next_power_of_two() };
+        let padded =
+            if length.is_power_of_two() { length } else { (2 * length).next_power_of_two() };
         let table = |count: usize, half_turns: &dyn Fn(usize) -> f64| -> Result<Vec<Complex64>> {
             let mut table = filled(count, Complex64::ZERO)?;
             (0..count).for_each(|k| table[k] = Complex64::cis(-PI * half_turns(k)));
             Ok(table)
         };
-        let mut plan = Self { roots: table(padded, &|k| 2.0 * k as f64 / padded as f64)?, chirp: None };
+        let mut plan =
+            Self { roots: table(padded, &|k| 2.0 * k as f64 / padded as f64)?, chirp: None };
         if padded != length {
             let square = |k: usize| ((k as u128).pow(2) % (2 * length as u128)) as f64;
             let chirp = table(length, &|k| square(k) / length as f64)?;

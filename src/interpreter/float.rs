@@ -36,7 +36,10 @@ pub(super) fn unary(op: UnaryOp, values: &mut [f64]) {
         UnaryOp::Sinh => f64::sinh,
         UnaryOp::Tan => f64::tan,
         UnaryOp::Tanh => f64::tanh,
-        UnaryOp::IsFinite | UnaryOp::CountLeadingZeros | UnaryOp::Not | UnaryOp::PopulationCount => {
+        UnaryOp::IsFinite
+        | UnaryOp::CountLeadingZeros
+        | UnaryOp::Not
+        | UnaryOp::PopulationCount => {
             unreachable!("{} does not map floats to floats", op.name())
         }
     };
@@ -69,7 +72,12 @@ fn logistic(x: f64) -> f64 {
 
 /// Rounds `x`, of type `ty`, to an IEEE format with the given widths and no denormals. A width
 /// that is not less than the type's own changes nothing.
-pub(super) fn reduce_precision(ty: ElementType, x: f64, exponent_bits: u32, mantissa_bits: u32) -> f64 {
+pub(super) fn reduce_precision(
+    ty: ElementType,
+    x: f64,
+    exponent_bits: u32,
+    mantissa_bits: u32,
+) -> f64 {
     let (own_exponent_bits, own_mantissa_bits, own_bias) = match NarrowFloat::of(ty) {
         Some(format) => (format.exponent_bits, format.mantissa_bits, format.bias),
         None if ty == ElementType::F32 => (8, 23, 127),

@@ -51,13 +51,14 @@ pub(super) struct Function<'a> {
 impl<'a> Function<'a> {
     pub(super) fn new(environment: Environment<'a>, id: ComputationId) -> Self {
         let computation = &environment.computations[id.index()];
-        let is_elementwise = computation.iter().all(|(position, instruction)| match &instruction.shape {
-            Shape::Array(array) => {
-                let is_leaf = matches!(instruction.op, Op::Parameter(_) | Op::Constant(_));
-                array.rank() == 0 && (is_leaf || instruction.op.is_elementwise())
-            }
-            _ => position == computation.root && instruction.op == Op::Tuple,
-        });
+        let is_elementwise =
+            computation.iter().all(|(position, instruction)| match &instruction.shape {
+                Shape::Array(array) => {
+                    let is_leaf = matches!(instruction.op, Op::Parameter(_) | Op::Constant(_));
+                    array.rank() == 0 && (is_leaf || instruction.op.is_elementwise())
+                }
+                _ => position == computation.root && instruction.op == Op::Tuple,
+            });
         let mut function = Self {
             evaluator: Evaluator::new(environment),
             id,
@@ -82,7 +83,10 @@ impl<'a> Function<'a> {
     fn give_each_instruction_a_register(&mut self) {
         let computation = self.computation;
         for instruction in &computation.instructions {
-            let ty = instruction.shape.as_array().map_or(ElementType::Pred, |array| array.element_type());
+            let ty = instruction
+                .shape
+                .as_array()
+                .map_or(ElementType::Pred, |array| array.element_type());
             let mut register = Register::new(ty);
             if let Some(constant) = instruction.as_constant() {
                 let lanes = register.bytes_mut(LANES).chunks_mut(ty.byte_size());
@@ -159,7 +163,8 @@ impl<'a> Function<'a> {
         let value = self.evaluator.call(self.id, self.parameters.iter().map(argument).collect())?;
         for (&register, scalar) in self.results.iter().zip(value.leaves()) {
             let size = scalar.bytes().len();
-            self.registers[register].bytes_mut(LANES)[lane * size..][..size].copy_from_slice(scalar.bytes());
+            self.registers[register].bytes_mut(LANES)[lane * size..][..size]
+                .copy_from_slice(scalar.bytes());
         }
         Ok(())
     }
@@ -171,7 +176,8 @@ impl<'a> Function<'a> {
     }
 
     pub(super) fn map(mut self, operands: &[ArrayLiteral]) -> Result<ArrayLiteral> {
-        let mut result = ArrayLiteral::zeros(self.registers[self.results[0]].ty, operands[0].dims())?;
+        let mut result =
+            ArrayLiteral::zeros(self.registers[self.results[0]].ty, operands[0].dims())?;
         let count = result.shape().element_count();
         for start in (0..count).step_by(LANES) {
             let positions: Vec<usize> = (start..count.min(start + LANES)).collect();
@@ -197,12 +203,17 @@ pub(super) struct Accumulator<'a> {
 }
 
 impl<'a> Accumulator<'a> {
-    pub(super) fn new(function: Function<'a>, totals: Vec<ArrayLiteral>, values: Vec<ArrayLiteral>) -> Self {
+    pub(super) fn new(
+        function: Function<'a>,
+        totals: Vec<ArrayLiteral>,
+        values: Vec<ArrayLiteral>,
+    ) -> Self {
         Self { function, totals, values, waiting_to: Vec::new(), waiting_from: Vec::new() }
     }
 
     pub(super) fn add(&mut self, to: usize, from: usize) -> Result<()> {
-        if self.waiting_to.len() == LANES || self.waiting_to.last().is_some_and(|&last| last >= to) {
+        if self.waiting_to.len() == LANES || self.waiting_to.last().is_some_and(|&last| last >= to)
+        {
             self.flush()?;
         }
         self.waiting_to.push(to);

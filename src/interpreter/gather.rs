@@ -54,7 +54,12 @@ impl Starts<'_> {
 }
 
 /// A window that leaves the operand is moved back inside it.
-pub(super) fn gather(operand: &ArrayLiteral, indices: &ArrayLiteral, gather: &Gather, workers: Workers) -> Result<ArrayLiteral> {
+pub(super) fn gather(
+    operand: &ArrayLiteral,
+    indices: &ArrayLiteral,
+    gather: &Gather,
+    workers: Workers,
+) -> Result<ArrayLiteral> {
     let starts = Starts {
         indices,
         vector_dimension: gather.index_vector_dim,
@@ -63,7 +68,10 @@ pub(super) fn gather(operand: &ArrayLiteral, indices: &ArrayLiteral, gather: &Ga
         indices_batching: &gather.start_indices_batching_dims,
     };
     let extents = operand.dims();
-    let spanned = other_dimensions(extents.len(), &[&gather.collapsed_slice_dims, &gather.operand_batching_dims]);
+    let spanned = other_dimensions(
+        extents.len(),
+        &[&gather.collapsed_slice_dims, &gather.operand_batching_dims],
+    );
     let window: Dims = spanned.iter().map(|&d| gather.slice_sizes[d].min(extents[d])).collect();
     let batch = picked(indices.dims(), &starts.batch_dimensions());
 
@@ -78,7 +86,8 @@ pub(super) fn gather(operand: &ArrayLiteral, indices: &ArrayLiteral, gather: &Ga
 
     let (whole_result, whole_operand) = (View::dense(&dims), View::dense(extents));
     let corners = whole_result.along(&result_batch);
-    let (mut to, mut from) = (whole_result.along(&gather.offset_dims), whole_operand.along(&spanned));
+    let (mut to, mut from) =
+        (whole_result.along(&gather.offset_dims), whole_operand.along(&spanned));
     starts.for_each(extents.len(), workers, &mut |index, start| {
         let clamp = |d: usize| clamped_start(start[d], gather.slice_sizes[d].max(1), extents[d]);
         from.start = whole_operand.position(&(0..extents.len()).map(clamp).collect::<Dims>());
@@ -89,7 +98,11 @@ pub(super) fn gather(operand: &ArrayLiteral, indices: &ArrayLiteral, gather: &Ga
 }
 
 /// Applies the windows in row-major order, and skips the whole of one that leaves the operand.
-pub(super) fn scatter(mut arrays: Vec<ArrayLiteral>, scatter: &Scatter, combiner: Function) -> Result<Vec<ArrayLiteral>> {
+pub(super) fn scatter(
+    mut arrays: Vec<ArrayLiteral>,
+    scatter: &Scatter,
+    combiner: Function,
+) -> Result<Vec<ArrayLiteral>> {
     let updates = arrays.split_off(arrays.len() / 2 + 1);
     let indices = arrays.remove(updates.len());
     let starts = Starts {
@@ -103,18 +116,25 @@ pub(super) fn scatter(mut arrays: Vec<ArrayLiteral>, scatter: &Scatter, combiner
     if extents.contains(&0) || update_dims.contains(&0) {
         return Ok(arrays);
     }
-    let spanned = other_dimensions(extents.len(), &[&scatter.inserted_window_dims, &scatter.input_batching_dims]);
+    let spanned = other_dimensions(
+        extents.len(),
+        &[&scatter.inserted_window_dims, &scatter.input_batching_dims],
+    );
     let window = picked(update_dims, &scatter.update_window_dims);
     let mut sizes: Dims = smallvec![1; extents.len()];
     spanned.iter().zip(&window).for_each(|(&dimension, &size)| sizes[dimension] = size);
 
     let (whole_operand, whole_update) = (View::dense(&extents), View::dense(update_dims));
-    let corners = whole_update.along(&other_dimensions(update_dims.len(), &[&scatter.update_window_dims]));
-    let (mut to, mut from) = (whole_operand.along(&spanned), whole_update.along(&scatter.update_window_dims));
+    let corners =
+        whole_update.along(&other_dimensions(update_dims.len(), &[&scatter.update_window_dims]));
+    let (mut to, mut from) =
+        (whole_operand.along(&spanned), whole_update.along(&scatter.update_window_dims));
     let workers = combiner.workers();
     let mut accumulator = Accumulator::new(combiner, arrays, updates);
     starts.for_each(extents.len(), workers, &mut |index, start| {
-        if (0..extents.len()).any(|d| start[d] < 0 || start[d] + sizes[d] as i128 > extents[d] as i128) {
+        if (0..extents.len())
+            .any(|d| start[d] < 0 || start[d] + sizes[d] as i128 > extents[d] as i128)
+        {
             return Ok(());
         }
         to.start = whole_operand.position(&start.iter().map(|&i| i as usize).collect::<Dims>());

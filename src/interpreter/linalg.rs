@@ -38,11 +38,19 @@ fn transposed_if(swap: bool, matrices: &ArrayLiteral) -> Result<ArrayLiteral> {
 }
 
 /// Reads one triangle, and zeroes the other. A matrix that is not positive definite gives NaNs.
-pub(super) fn cholesky(matrices: &ArrayLiteral, lower: bool, workers: Workers) -> Result<ArrayLiteral> {
+pub(super) fn cholesky(
+    matrices: &ArrayLiteral,
+    lower: bool,
+    workers: Workers,
+) -> Result<ArrayLiteral> {
     if matrices.dims().contains(&0) {
         return Ok(matrices.clone());
     }
-    let factor = if matrices.element_type().is_complex() { factor_lower::<Complex64> } else { factor_lower::<f64> };
+    let factor = if matrices.element_type().is_complex() {
+        factor_lower::<Complex64>
+    } else {
+        factor_lower::<f64>
+    };
     transposed_if(!lower, &factor(&transposed_if(!lower, matrices)?, workers)?)
 }
 
@@ -53,7 +61,8 @@ fn factor_lower<F: Field>(matrices: &ArrayLiteral, workers: Workers) -> Result<A
         for i in 0..n {
             poll(workers)?;
             for j in 0..=i {
-                let rest = (0..j).fold(l[i * n + j], |rest, k| rest - l[i * n + k] * l[j * n + k].conj());
+                let rest =
+                    (0..j).fold(l[i * n + j], |rest, k| rest - l[i * n + k] * l[j * n + k].conj());
                 l[i * n + j] = if j < i { rest / l[j * n + j] } else { F::real(rest.re().sqrt()) };
             }
             l[i * n..][i + 1..n].fill(F::default());
@@ -79,12 +88,18 @@ pub(super) fn triangular_solve(
     let swap_a = (options.transpose_a != Transposition::None) == options.left_side;
     let (a, b) = (transposed_if(swap_a, a)?, transposed_if(!options.left_side, b)?);
     let options = TriangularSolve { lower: options.lower != swap_a, ..*options };
-    let solve = if b.element_type().is_complex() { substitute::<Complex64> } else { substitute::<f64> };
+    let solve =
+        if b.element_type().is_complex() { substitute::<Complex64> } else { substitute::<f64> };
     transposed_if(!options.left_side, &solve(&a, &b, &options, workers)?)
 }
 
 /// Solves `a * x = b`, or `conjugate(a) * x = b` for an adjoint.
-fn substitute<F: Field>(a: &ArrayLiteral, b: &ArrayLiteral, options: &TriangularSolve, workers: Workers) -> Result<ArrayLiteral> {
+fn substitute<F: Field>(
+    a: &ArrayLiteral,
+    b: &ArrayLiteral,
+    options: &TriangularSolve,
+    workers: Workers,
+) -> Result<ArrayLiteral> {
     let &[.., n, columns] = b.dims() else { unreachable!("the verifier admits only matrices") };
     let (matrices, mut solutions) = (load_array::<F>(a)?, load_array::<F>(b)?);
     for (a, x) in matrices.chunks(n * n).zip(solutions.chunks_mut(n * columns)) {
@@ -94,11 +109,13 @@ fn substitute<F: Field>(a: &ArrayLiteral, b: &ArrayLiteral, options: &Triangular
         };
         for step in 0..n {
             poll(workers)?;
-            let (i, known) = if options.lower { (step, 0..step) } else { (n - 1 - step, n - step..n) };
+            let (i, known) =
+                if options.lower { (step, 0..step) } else { (n - 1 - step, n - step..n) };
             for j in known {
                 let scale = entry(i, j);
                 for column in 0..columns {
-                    x[i * columns + column] = x[i * columns + column] - scale * x[j * columns + column];
+                    x[i * columns + column] =
+                        x[i * columns + column] - scale * x[j * columns + column];
                 }
             }
             if !options.unit_diagonal {

@@ -25,7 +25,11 @@ pub(super) fn iota(ty: ElementType, dims: &[usize], dimension: usize) -> Result<
 }
 
 /// The result has `bounds`, except where it takes a live size from `array`.
-pub(super) fn broadcast(array: &ArrayLiteral, bounds: &[usize], dimensions: &[usize]) -> Result<ArrayLiteral> {
+pub(super) fn broadcast(
+    array: &ArrayLiteral,
+    bounds: &[usize],
+    dimensions: &[usize],
+) -> Result<ArrayLiteral> {
     let (mut dims, mut view) = (Dims::from_slice(bounds), View::constant(bounds.len()));
     let steps = View::dense(array.dims()).steps;
     for (own, &dimension) in dimensions.iter().enumerate() {
@@ -61,7 +65,11 @@ pub(super) fn slice(array: &ArrayLiteral, ranges: &[SliceDimension]) -> Result<A
     read(array, &view, &dims)
 }
 
-pub(super) fn pad(array: &ArrayLiteral, value: &ArrayLiteral, padding: &[PadDimension]) -> Result<ArrayLiteral> {
+pub(super) fn pad(
+    array: &ArrayLiteral,
+    value: &ArrayLiteral,
+    padding: &[PadDimension],
+) -> Result<ArrayLiteral> {
     // Element `i` lands at `low + i * spacing`, and is kept if that is inside the result.
     let spacing = |pad: &PadDimension| pad.interior as i128 + 1;
     let padded_size = |(&size, pad): (&usize, &PadDimension)| {
@@ -76,7 +84,9 @@ pub(super) fn pad(array: &ArrayLiteral, value: &ArrayLiteral, padding: &[PadDime
     for (dimension, pad) in padding.iter().enumerate() {
         let (low, spacing) = (i128::from(pad.low), spacing(pad));
         let first_at_or_after = |position: i128| {
-            (position - low + spacing - 1).div_euclid(spacing).clamp(0, array.dims()[dimension] as i128)
+            (position - low + spacing - 1)
+                .div_euclid(spacing)
+                .clamp(0, array.dims()[dimension] as i128)
         };
         let (first, end) = (first_at_or_after(0), first_at_or_after(dims[dimension] as i128));
         from.restrict(dimension, first as usize, 1);
@@ -115,7 +125,11 @@ fn window(array: &ArrayLiteral, starts: &[ArrayLiteral], sizes: &[usize]) -> (Vi
     (view, dims)
 }
 
-pub(super) fn dynamic_slice(array: &ArrayLiteral, starts: &[ArrayLiteral], sizes: &[usize]) -> Result<ArrayLiteral> {
+pub(super) fn dynamic_slice(
+    array: &ArrayLiteral,
+    starts: &[ArrayLiteral],
+    sizes: &[usize],
+) -> Result<ArrayLiteral> {
     let (view, dims) = window(array, starts, sizes);
     read(array, &view, &dims)
 }
@@ -131,8 +145,13 @@ pub(super) fn dynamic_update_slice(
 }
 
 /// Reads the buffer that `array` has under the layout of `from` as a buffer of shape `to`.
-pub(super) fn bitcast(array: &ArrayLiteral, from: &ArrayShape, to: &ArrayShape) -> Result<ArrayLiteral> {
-    let major_to_minor = |shape: &ArrayShape| shape.minor_to_major().into_iter().rev().collect::<Dims>();
+pub(super) fn bitcast(
+    array: &ArrayLiteral,
+    from: &ArrayShape,
+    to: &ArrayShape,
+) -> Result<ArrayLiteral> {
+    let major_to_minor =
+        |shape: &ArrayShape| shape.minor_to_major().into_iter().rev().collect::<Dims>();
     let (buffer, order) = (transpose(array, &major_to_minor(from))?, major_to_minor(to));
     let dims = picked(to.dims(), &order);
     let buffer = if from.element_type() == to.element_type() {
@@ -144,7 +163,11 @@ pub(super) fn bitcast(array: &ArrayLiteral, from: &ArrayShape, to: &ArrayShape) 
 }
 
 /// Between widths, the narrower type has a last dimension of parts, least significant first.
-pub(super) fn bitcast_convert(array: ArrayLiteral, ty: ElementType, bounds: &[usize]) -> Result<ArrayLiteral> {
+pub(super) fn bitcast_convert(
+    array: ArrayLiteral,
+    ty: ElementType,
+    bounds: &[usize],
+) -> Result<ArrayLiteral> {
     let mut dims = Dims::from_slice(bounds);
     dims.iter_mut().zip(array.dims()).for_each(|(size, &live)| *size = live);
     let (from_bits, to_bits) = (array.element_type().bits() as usize, ty.bits() as usize);

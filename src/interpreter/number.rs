@@ -44,7 +44,11 @@ pub(super) fn load_array<N: Number>(array: &ArrayLiteral) -> Result<Vec<N>> {
     Ok(values)
 }
 
-pub(super) fn store_array<N: Number>(ty: ElementType, dims: &[usize], values: &[N]) -> Result<ArrayLiteral> {
+pub(super) fn store_array<N: Number>(
+    ty: ElementType,
+    dims: &[usize],
+    values: &[N],
+) -> Result<ArrayLiteral> {
     let mut array = ArrayLiteral::zeros(ty, dims)?;
     N::store(ty, values, array.bytes_mut());
     Ok(array)
@@ -137,7 +141,9 @@ impl Number for f64 {
 impl Number for Complex64 {
     fn load(ty: ElementType, bytes: &[u8], values: &mut Vec<Self>) {
         match ty {
-            ElementType::C64 => widen(bytes, values, |z: Complex32| Self::new(z.re.into(), z.im.into())),
+            ElementType::C64 => {
+                widen(bytes, values, |z: Complex32| Self::new(z.re.into(), z.im.into()))
+            }
             _ => values.extend_from_slice(cast_slice(bytes)),
         }
     }

@@ -18,10 +18,19 @@ use crate::shape::{Dims, ElementType, inverse_permutation};
 const DEPTH_BLOCK: usize = 128;
 
 /// The elements of a factor with its dimensions in `order`, as numbers of the result's kind.
-fn factor<N: Number>(array: &ArrayLiteral, order: &[usize], ty: ElementType, workers: Workers) -> Result<Vec<N>> {
+fn factor<N: Number>(
+    array: &ArrayLiteral,
+    order: &[usize],
+    ty: ElementType,
+    workers: Workers,
+) -> Result<Vec<N>> {
     let kind = |ty: ElementType| (ty.is_float(), ty.is_complex());
     let array = transpose(array, order)?;
-    load_array(&if kind(array.element_type()) == kind(ty) { array } else { convert(&array, ty, workers)? })
+    load_array(&if kind(array.element_type()) == kind(ty) {
+        array
+    } else {
+        convert(&array, ty, workers)?
+    })
 }
 
 /// Adds to `totals` each of `scales` times its row of `rows`, which are `spacing` apart.
@@ -55,7 +64,8 @@ fn dot_as<N: Number>(
 ) -> Result<ArrayLiteral> {
     let left_free = other_dimensions(left.dims().len(), &[lhs_batch, lhs_contracting]);
     let right_free = other_dimensions(right.dims().len(), &[rhs_batch, rhs_contracting]);
-    let (row_dims, column_dims) = (picked(left.dims(), &left_free), picked(right.dims(), &right_free));
+    let (row_dims, column_dims) =
+        (picked(left.dims(), &left_free), picked(right.dims(), &right_free));
     let dims = [&picked(left.dims(), lhs_batch)[..], &row_dims, &column_dims].concat();
     if left.dims().contains(&0) || right.dims().contains(&0) {
         return store_zeros::<N>(ty, &dims);
@@ -63,8 +73,10 @@ fn dot_as<N: Number>(
     let (rows, columns): (usize, usize) = (row_dims.iter().product(), column_dims.iter().product());
     let depth: usize = picked(left.dims(), lhs_contracting).iter().product();
 
-    let left = factor::<N>(left, &[&lhs_batch[..], &left_free, lhs_contracting].concat(), ty, workers)?;
-    let right = factor::<N>(right, &[&rhs_batch[..], rhs_contracting, &right_free].concat(), ty, workers)?;
+    let left =
+        factor::<N>(left, &[&lhs_batch[..], &left_free, lhs_contracting].concat(), ty, workers)?;
+    let right =
+        factor::<N>(right, &[&rhs_batch[..], rhs_contracting, &right_free].concat(), ty, workers)?;
     let mut totals = filled(dims.iter().product(), N::default())?;
     let mut partial = filled(columns, N::default())?;
     let matrices = left.chunks(rows * depth).zip(right.chunks(depth * columns));
@@ -95,7 +107,8 @@ pub(super) fn convolve(
     workers: Workers,
 ) -> Result<ArrayLiteral> {
     let numbers = &convolution.dimensions;
-    let order = [&numbers.output_spatial[..], &[numbers.output_batch, numbers.output_feature]].concat();
+    let order =
+        [&numbers.output_spatial[..], &[numbers.output_batch, numbers.output_feature]].concat();
     let result = by_kind!(ty, convolve_as(input, kernel, convolution, ty, workers))?;
     transpose(&result, &inverse_permutation(&order))
 }
@@ -108,10 +121,13 @@ fn convolve_as<N: Number>(
     ty: ElementType,
     workers: Workers,
 ) -> Result<ArrayLiteral> {
-    let Convolution { window, dimensions: numbers, feature_group_count, batch_group_count } = convolution;
+    let Convolution { window, dimensions: numbers, feature_group_count, batch_group_count } =
+        convolution;
     let base = picked(input.dims(), &numbers.input_spatial);
-    let [input_batch, input_features] = [numbers.input_batch, numbers.input_feature].map(|d| input.dims()[d]);
-    let [depth, features] = [numbers.kernel_input_feature, numbers.kernel_output_feature].map(|d| kernel.dims()[d]);
+    let [input_batch, input_features] =
+        [numbers.input_batch, numbers.input_feature].map(|d| input.dims()[d]);
+    let [depth, features] =
+        [numbers.kernel_input_feature, numbers.kernel_output_feature].map(|d| kernel.dims()[d]);
     let batch = input_batch / batch_group_count;
     let dims = [&placements(&base, window)[..], &[batch, features]].concat();
     if input.dims().contains(&0) || kernel.dims().contains(&0) || dims.contains(&0) {
@@ -119,17 +135,24 @@ fn convolve_as<N: Number>(
     }
 
     let taps = View::dense(&picked(kernel.dims(), &numbers.kernel_spatial));
-    let input_order = [&numbers.input_spatial[..], &[numbers.input_batch, numbers.input_feature]].concat();
+    let input_order =
+        [&numbers.input_spatial[..], &[numbers.input_batch, numbers.input_feature]].concat();
     let kernel_features = [numbers.kernel_input_feature, numbers.kernel_output_feature];
     let input = factor::<N>(input, &input_order, ty, workers)?;
-    let kernel = factor::<N>(kernel, &[&numbers.kernel_spatial[..], &kernel_features].concat(), ty, workers)?;
+    let kernel = factor::<N>(
+        kernel,
+        &[&numbers.kernel_spatial[..], &kernel_features].concat(),
+        ty,
+        workers,
+    )?;
     let mut totals = filled(dims.iter().product(), N::default())?;
 
     // Each group of output features reads its own part of the input's features, or of its batch.
     let group_features = features / (feature_group_count * batch_group_count);
     let group_step = if *batch_group_count > 1 { batch * input_features } else { depth };
     for_each_tap(&base, window, workers, &mut |tap| {
-        let flip = |(&i, w): (&usize, &WindowDimension)| if w.reversed { w.size - 1 - i } else { i };
+        let flip =
+            |(&i, w): (&usize, &WindowDimension)| if w.reversed { w.size - 1 - i } else { i };
         let index: Dims = tap.index.iter().zip(window).map(flip).collect();
         let weights = &kernel[taps.position(&index) * depth * features..];
         for_each_row(&tap.counts, [&tap.placements, &tap.covered], &mut |row| {
@@ -140,7 +163,12 @@ fn convolve_as<N: Number>(
                     let input = &input[(covered * input_batch + sample) * input_features..];
                     for (group, totals) in totals.chunks_mut(group_features).enumerate() {
                         let scales = &input[group * group_step..][..depth];
-                        add_scaled_rows(totals, scales, &weights[group * group_features..], features);
+                        add_scaled_rows(
+                            totals,
+                            scales,
+                            &weights[group * group_features..],
+                            features,
+                        );
                     }
                 }
             }

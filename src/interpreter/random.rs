@@ -29,7 +29,10 @@ pub(super) fn generate_bits(
         // A state of two words lends its key to the counter's upper half.
         let counter = u128::from(words[1]) | u128::from(*words.get(2).unwrap_or(&words[0])) << 64;
         let next = fill_with_philox(&mut bits, ty.bits() == 64, words[0], counter, workers)?;
-        words[1..].iter_mut().zip([next as u64, (next >> 64) as u64]).for_each(|(word, new)| *word = new);
+        words[1..]
+            .iter_mut()
+            .zip([next as u64, (next >> 64) as u64])
+            .for_each(|(word, new)| *word = new);
     }
     let unsigned = ElementType::integer(ty.bits(), false).unwrap_or(ty);
     Ok(vec![
@@ -64,7 +67,13 @@ fn three_fry(key: u64, counter: u64) -> [u32; 2] {
 }
 
 /// Returns how many counters it used.
-fn fill_with_three_fry(bits: &mut [i64], shape: &ArrayShape, key: u64, counter: u64, workers: Workers) -> Result<u64> {
+fn fill_with_three_fry(
+    bits: &mut [i64],
+    shape: &ArrayShape,
+    key: u64,
+    counter: u64,
+    workers: Workers,
+) -> Result<u64> {
     if bits.is_empty() {
         return Ok(0);
     }
@@ -79,7 +88,8 @@ fn fill_with_three_fry(bits: &mut [i64], shape: &ArrayShape, key: u64, counter: 
         poll(workers)?;
         let (outer, along) = (position / inner / size, position / inner % size);
         let pair = (outer * size.div_ceil(2) + along / 2) * inner + position % inner;
-        let block = three_fry(key, counter.wrapping_add(if is_wide { position } else { pair } as u64));
+        let block =
+            three_fry(key, counter.wrapping_add(if is_wide { position } else { pair } as u64));
         *element = if is_wide { joined(block[0], block[1]) } else { block[along % 2].into() };
     }
     Ok(if is_wide { bits.len() } else { bits.len() / size * size.div_ceil(2) } as u64)
@@ -99,12 +109,19 @@ fn philox(key: u64, counter: u128) -> [u32; 4] {
 }
 
 /// Returns the next counter.
-fn fill_with_philox(bits: &mut [i64], is_wide: bool, key: u64, mut counter: u128, workers: Workers) -> Result<u128> {
+fn fill_with_philox(
+    bits: &mut [i64],
+    is_wide: bool,
+    key: u64,
+    mut counter: u128,
+    workers: Workers,
+) -> Result<u128> {
     for elements in bits.chunks_mut(if is_wide { 2 } else { 4 }) {
         poll(workers)?;
         let block = philox(key, counter);
         for (i, element) in elements.iter_mut().enumerate() {
-            *element = if is_wide { joined(block[2 * i], block[2 * i + 1]) } else { block[i].into() };
+            *element =
+                if is_wide { joined(block[2 * i], block[2 * i + 1]) } else { block[i].into() };
         }
         counter = counter.wrapping_add(1);
     }

@@ -18,11 +18,16 @@ fn broadcast_each(scalars: &[ArrayLiteral], dims: &[usize]) -> Result<Vec<ArrayL
     scalars.iter().map(|scalar| broadcast(scalar, dims, &[])).collect()
 }
 
-pub(super) fn reduce(mut arrays: Vec<ArrayLiteral>, dimensions: &[usize], reducer: Function) -> Result<Vec<ArrayLiteral>> {
+pub(super) fn reduce(
+    mut arrays: Vec<ArrayLiteral>,
+    dimensions: &[usize],
+    reducer: Function,
+) -> Result<Vec<ArrayLiteral>> {
     let initial = arrays.split_off(arrays.len() / 2);
     let dims = Dims::from_slice(arrays[0].dims());
     let kept = other_dimensions(dims.len(), &[dimensions]);
-    let order: Dims = other_dimensions(dims.len(), &[&kept]).into_iter().chain(kept.clone()).collect();
+    let order: Dims =
+        other_dimensions(dims.len(), &[&kept]).into_iter().chain(kept.clone()).collect();
     let totals = broadcast_each(&initial, &picked(&dims, &kept))?;
 
     if let Some(op) = reducer.as_regroupable() {
@@ -37,7 +42,11 @@ pub(super) fn reduce(mut arrays: Vec<ArrayLiteral>, dimensions: &[usize], reduce
 }
 
 /// Combines `initial` with each row of its size in `rows`, and rounds once, at the end.
-fn add_rows_pairwise<N: Number>(op: BinaryOp, initial: &ArrayLiteral, rows: &ArrayLiteral) -> Result<ArrayLiteral> {
+fn add_rows_pairwise<N: Number>(
+    op: BinaryOp,
+    initial: &ArrayLiteral,
+    rows: &ArrayLiteral,
+) -> Result<ArrayLiteral> {
     let ty = initial.element_type();
     let (mut totals, mut rows) = (load_array::<N>(initial)?, load_array::<N>(rows)?);
     while rows.len() > totals.len() {
@@ -80,7 +89,9 @@ fn slide(
     }
     let totals = broadcast_each(initial, &placements(&base, window))?;
     let mut accumulator = Accumulator::new(reducer, totals, arrays);
-    for_each_tap(&base, window, workers, &mut |tap| accumulator.add_all(&tap.counts, &tap.placements, &tap.covered))?;
+    for_each_tap(&base, window, workers, &mut |tap| {
+        accumulator.add_all(&tap.counts, &tap.placements, &tap.covered)
+    })?;
     accumulator.finish()
 }
 

@@ -10,7 +10,11 @@ use crate::error::Result;
 use crate::literal::ArrayLiteral;
 use crate::shape::{Dims, ElementType};
 
-pub(super) fn sort(arrays: &[ArrayLiteral], dimension: usize, mut comparator: Function) -> Result<Vec<ArrayLiteral>> {
+pub(super) fn sort(
+    arrays: &[ArrayLiteral],
+    dimension: usize,
+    mut comparator: Function,
+) -> Result<Vec<ArrayLiteral>> {
     let (dims, mut results) = (arrays[0].dims(), arrays.to_vec());
     if dims.contains(&0) || dims[dimension] == 1 {
         return Ok(results);
@@ -29,7 +33,8 @@ pub(super) fn sort(arrays: &[ArrayLiteral], dimension: usize, mut comparator: Fu
             comparator.test()
         })?;
         for (result, array) in results.iter_mut().zip(arrays) {
-            let (size, moves) = (array.element_type().byte_size(), line.clone().zip(order.iter().copied()));
+            let (size, moves) =
+                (array.element_type().byte_size(), line.clone().zip(order.iter().copied()));
             copy_elements(size, result.try_bytes_mut()?, array.bytes(), moves);
         }
         Ok(())
@@ -48,7 +53,8 @@ fn merge_sort(
         for (pair, merged) in items.chunks(2 * run).zip(spare.chunks_mut(2 * run)) {
             let (mut left, mut right) = pair.split_at(run.min(pair.len()));
             for slot in merged {
-                let from_right = left.is_empty() || !right.is_empty() && is_before(right[0], left[0])?;
+                let from_right =
+                    left.is_empty() || !right.is_empty() && is_before(right[0], left[0])?;
                 let side = if from_right { &mut right } else { &mut left };
                 (*slot, *side) = (side[0], &side[1..]);
             }
@@ -60,24 +66,33 @@ fn merge_sort(
 }
 
 /// The first `k` values of each row, floats in their total order, and their indices.
-pub(super) fn top_k(array: &ArrayLiteral, k: usize, largest: bool, workers: Workers) -> Result<Vec<ArrayLiteral>> {
+pub(super) fn top_k(
+    array: &ArrayLiteral,
+    k: usize,
+    largest: bool,
+    workers: Workers,
+) -> Result<Vec<ArrayLiteral>> {
     let (ty, last) = (array.element_type(), array.dims().len() - 1);
     let (length, mut dims) = (array.dims()[last], Dims::from_slice(array.dims()));
     let k = k.min(length);
     dims[last] = k;
-    let (mut values, mut indices) = (ArrayLiteral::zeros(ty, &dims)?, ArrayLiteral::zeros(ElementType::S32, &dims)?);
+    let (mut values, mut indices) =
+        (ArrayLiteral::zeros(ty, &dims)?, ArrayLiteral::zeros(ElementType::S32, &dims)?);
     if dims.contains(&0) {
         return Ok(vec![values, indices]);
     }
     let (size, mut keys, mut order) = (ty.byte_size(), reserved(length)?, reserved(length)?);
-    let outputs = values.bytes_mut().chunks_mut(k * size).zip(indices.raw_mut::<i32>().chunks_mut(k));
+    let outputs =
+        values.bytes_mut().chunks_mut(k * size).zip(indices.raw_mut::<i32>().chunks_mut(k));
     for (bytes, (values, indices)) in array.bytes().chunks(length * size).zip(outputs) {
         poll(workers)?;
         keys.clear();
         order_keys(Block { ty, bytes }, &mut keys);
         order.clear();
         order.extend(0..length);
-        order.sort_unstable_by_key(|&index| (if largest { !keys[index] } else { keys[index] }, index));
+        order.sort_unstable_by_key(|&index| {
+            (if largest { !keys[index] } else { keys[index] }, index)
+        });
         copy_elements(size, values, bytes, order[..k].iter().copied().enumerate());
         indices.iter_mut().zip(&order).for_each(|(slot, &index)| *slot = index as i32);
     }

@@ -18,9 +18,8 @@ pub(super) struct View {
 impl View {
     /// Every element of an array, in order.
     pub(super) fn dense(dims: &[usize]) -> Self {
-        let mut steps = smallvec![1isize; dims.len()];
+        let mut steps: SmallVec<[isize; 6]> = smallvec![1; dims.len()];
         for dimension in (1..dims.len()).rev() {
-            let steps: &mut SmallVec<_> = &mut steps;
             steps[dimension - 1] = steps[dimension].wrapping_mul(dims[dimension] as isize);
         }
         Self { start: 0, steps }
@@ -59,7 +58,10 @@ pub(super) fn other_dimensions(rank: usize, lists: &[&[usize]]) -> Dims {
 }
 
 /// Visits each index into `dims` in row-major order.
-pub(super) fn for_each_index(dims: &[usize], mut visit: impl FnMut(&[usize]) -> Result<()>) -> Result<()> {
+pub(super) fn for_each_index(
+    dims: &[usize],
+    mut visit: impl FnMut(&[usize]) -> Result<()>,
+) -> Result<()> {
     if dims.contains(&0) {
         return Ok(());
     }
@@ -106,13 +108,16 @@ pub(super) fn for_each_row(
         let steps = views.map(|view| view.steps[rest.len()]);
         if row.length == 1 {
             row.steps = steps;
-        } else if size != 1 && steps != row.steps.map(|step| step.wrapping_mul(row.length as isize)) {
+        } else if size != 1 && steps != row.steps.map(|step| step.wrapping_mul(row.length as isize))
+        {
             break;
         }
         row.length *= size;
         outer = rest;
     }
-    for_each_index(outer, |index| visit(Row { starts: views.map(|view| view.position(index)), ..row }))
+    for_each_index(outer, |index| {
+        visit(Row { starts: views.map(|view| view.position(index)), ..row })
+    })
 }
 
 /// Copies the element at each index into `dims` from one view to another.

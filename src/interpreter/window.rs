@@ -13,7 +13,8 @@ pub(super) fn placements(base: &[usize], window: &[WindowDimension]) -> Dims {
     let dilated = |size: usize, dilation: usize| ((size as i128 - 1) * dilation as i128 + 1).max(0);
     let count = |(&size, window): (&usize, &WindowDimension)| {
         let padding = i128::from(window.padding_low) + i128::from(window.padding_high);
-        let room = dilated(size, window.base_dilation) + padding - dilated(window.size, window.window_dilation);
+        let room = dilated(size, window.base_dilation) + padding
+            - dilated(window.size, window.window_dilation);
         (room.div_euclid(window.stride as i128) + 1).max(0) as usize
     };
     base.iter().zip(window).map(count).collect()
@@ -45,11 +46,17 @@ pub(super) fn for_each_tap(
     let sizes: Dims = window.iter().map(|dimension| dimension.size).collect();
     for_each_index(&sizes, |index| {
         poll(workers)?;
-        let mut tap = Tap { index, counts: Dims::new(), placements: View::dense(&places), covered: View::dense(base) };
+        let mut tap = Tap {
+            index,
+            counts: Dims::new(),
+            placements: View::dense(&places),
+            covered: View::dense(base),
+        };
         for (dimension, window) in window.iter().enumerate() {
             let (stride, dilation) = (window.stride as i128, window.base_dilation as i128);
             // At placement `p`, the tap is over `p * stride + offset` in the dilated base.
-            let offset = index[dimension] as i128 * window.window_dilation as i128 - i128::from(window.padding_low);
+            let offset = index[dimension] as i128 * window.window_dilation as i128
+                - i128::from(window.padding_low);
             let least = (stride - 1 - offset).div_euclid(stride).max(0);
             let last = ((base[dimension] as i128 - 1) * dilation - offset).div_euclid(stride);
             let last = last.min(places[dimension] as i128 - 1);
@@ -61,7 +68,11 @@ pub(super) fn for_each_tap(
             tap.counts.push(((last - first) / period + 1) as usize);
             tap.placements.restrict(dimension, first as usize, period as isize);
             let element = (first * stride + offset) / dilation;
-            tap.covered.restrict(dimension, element as usize, (period * stride / dilation) as isize);
+            tap.covered.restrict(
+                dimension,
+                element as usize,
+                (period * stride / dilation) as isize,
+            );
         }
         visit(&tap)
     })
