@@ -1,3 +1,5 @@
 //! From a planned module to Cranelift IR.
 
+mod element;
+mod math;
 pub(crate) mod routines;

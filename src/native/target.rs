@@ -46,6 +46,12 @@ impl Target {
         builder.and_then(Self::new).map_err(Error::invalid_argument)
     }
 
+    /// The same processor, as if it could not fuse a multiply and an add.
+    #[cfg(test)]
+    pub(crate) fn without_fma(self) -> Self {
+        Self { has_fma: false, ..self }
+    }
+
     fn new(builder: isa::Builder) -> Result<Self, String> {
         let mut flags = settings::builder();
         for (name, value) in [

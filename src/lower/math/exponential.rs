@@ -1,0 +1,121 @@
+//! The exponential, and the functions that are made from it.
+
+use std::f64::consts::{LN_2 as WHOLE_LN_2, LOG2_E};
+
+use super::Expr;
+use super::coefficients::{COTH, ERF, EXP, EXPM1, LN_2, LOG_ERFC, SINH};
+use super::exact::{from_exponent, rounder, two_sum};
+
+/// `x = n log(2) + high + n * low_per_step`, with `high` exact and the remainder at most `log(2) / 2`.
+struct Reduced<'a> {
+    n: Expr<'a>,
+    /// An integer whose low bits are `n` plus the offset that was asked for.
+    exponent: Expr<'a>,
+    high: Expr<'a>,
+    low_per_step: f64,
+}
+
+impl<'a> Reduced<'a> {
+    fn new(x: Expr<'a>, offset: i64) -> Self {
+        let [ln2_high, ln2_low] = LN_2.pieces(x);
+        let rounder = rounder(x) + offset as f64;
+        let rounded = x.fma(LOG2_E, rounder);
+        let n = rounded - rounder;
+        Self { n, exponent: rounded.bits(), high: n.fma(-ln2_high, x), low_per_step: -ln2_low }
+    }
+
+    fn remainder(&self) -> Expr<'a> {
+        self.n.fma(self.low_per_step, self.high)
+    }
+
+    fn exp_of_remainder(&self) -> Expr<'a> {
+        let r = self.remainder();
+        (r * r).fma(EXP.at(r), r) + 1.0
+    }
+
+    /// `x * 2^n`, for an offset of twice the bias. Two factors reach the denormals and infinity.
+    fn scale(&self, x: Expr<'a>) -> Expr<'a> {
+        let first = from_exponent(self.exponent >> 1);
+        let second = (from_exponent(self.exponent).bits() - first.bits()).as_float();
+        x * first * second
+    }
+}
+
+/// Beyond this, `exp` is far outside the range of floats, and its square root is still inside.
+fn exp_limit(x: Expr) -> f64 {
+    x.by_width(170.0, 1400.0)
+}
+
+/// `exp(x) * 2^shift`, for a small shift, with no overflow on the way.
+pub(super) fn scaled_exp(x: Expr, shift: i64) -> Expr {
+    let x = x.at_least(-exp_limit(x)).at_most(exp_limit(x));
+    let reduced = Reduced::new(x, 2 * x.exponent_bias() + shift);
+    reduced.scale(reduced.exp_of_remainder())
+}
+
+pub(crate) fn exp(x: Expr) -> Expr {
+    scaled_exp(x, 0)
+}
+
+/// `exp(high + low)`, close enough that a result which is a float comes out exactly.
+pub(super) fn exp_of_sum<'a>(high: Expr<'a>, low: Expr<'a>) -> Expr<'a> {
+    let x = high.at_least(-exp_limit(high)).at_most(exp_limit(high));
+    let reduced = Reduced::new(x, 2 * x.exponent_bias());
+    let low = reduced.n.fma(reduced.low_per_step, x.eq(high).select(low, 0.0));
+    let r = reduced.high + low;
+    let (head, lost) = two_sum(x.constant(1.0), reduced.high);
+    reduced.scale(head + (r * r).fma(EXPM1.at(r), lost + low))
+}
+
+pub(crate) fn expm1(x: Expr) -> Expr {
+    let limited = x.at_least(-40.0).at_most(x.by_width(89.0, 710.0));
+    // Half of the result is computed, because 2^n can overflow where the result does not.
+    let reduced = Reduced::new(limited, x.exponent_bias() - 1);
+    let scale = from_exponent(reduced.exponent);
+    let r = reduced.remainder();
+    let tail = (r * r).fma(EXPM1.at(r), reduced.n * reduced.low_per_step);
+    let half = scale.fma(tail, scale.fma(reduced.high, scale - 0.5));
+    (half + half).unless(x.abs().lt(1e-18), x)
+}
+
+pub(crate) fn logistic(x: Expr) -> Expr {
+    let small = exp(x | -0.0);
+    x.lt(0.0).select(small, 1.0) / (small + 1.0)
+}
+
+/// With `|x| = n log(2) / 2 + r` and `c = r coth(r)`, `exp(2 |x|)` is `2^n (c + r) / (c - r)`.
+/// That division merges with the one that `tanh` needs anyway, and `c` is a very short series.
+pub(crate) fn tanh(x: Expr) -> Expr {
+    let magnitude = x.abs().at_most(x.by_width(10.0, 20.0));
+    let rounder = rounder(x) + x.exponent_bias() as f64;
+    let rounded = magnitude.fma(2.0 * LOG2_E, rounder);
+    // The error of this step grows with n, but the slope of tanh falls much faster.
+    let r = (rounded - rounder).fma(-0.5 * WHOLE_LN_2, magnitude);
+    let scale = from_exponent(rounded.bits());
+    let z = r * r;
+    let c_minus_one = z * COTH.at(z);
+    let (below, above) = (scale - 1.0, scale + 1.0);
+    let numerator = below.fma(c_minus_one, above.fma(r, below));
+    let denominator = (c_minus_one - r).fma(2.0, numerator) + 2.0;
+    (numerator / denominator) | x.sign_bit()
+}
+
+pub(crate) fn sinh(x: Expr) -> Expr {
+    let magnitude = x.abs();
+    let half = scaled_exp(magnitude, -1);
+    let near_zero = SINH.odd_series(magnitude, x * x);
+    magnitude.lt(1.0).select(near_zero, half - 0.25 / half) | x.sign_bit()
+}
+
+pub(crate) fn cosh(x: Expr) -> Expr {
+    let half = scaled_exp(x.abs(), -1);
+    half + 0.25 / half
+}
+
+pub(crate) fn erf(x: Expr) -> Expr {
+    let magnitude = x.abs().at_most(x.by_width(4.0, 6.0));
+    let near_zero = magnitude.fma(ERF.at_by_horner(magnitude * magnitude), magnitude);
+    let reduced = Reduced::new(LOG_ERFC.at(magnitude - 1.0), x.exponent_bias());
+    let far = 1.0 - reduced.exp_of_remainder() * from_exponent(reduced.exponent);
+    magnitude.ge(1.0).select(far, near_zero) | x.sign_bit()
+}

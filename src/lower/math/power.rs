@@ -1,0 +1,91 @@
+//! Powers and roots.
+
+use super::Expr;
+use super::coefficients::{CBRT, LN_2, LOG_RATIO_TAIL, TWO_THIRDS};
+use super::exact::{
+    binade, decompose, exponent_offset, from_exponent, is_not_positive_normal, least_normal,
+    normalize, residual, rounder, two_product, two_sum,
+};
+use super::exponential::exp_of_sum;
+
+/// `log(2^k m)` as a sum of two floats, with about 12 more bits than one holds.
+fn extended_log<'a>(k: Expr<'a>, m: Expr<'a>) -> (Expr<'a>, Expr<'a>) {
+    // log(m) = 2 s + s^3 (2/3 + s^2 P(s^2)) for s = (m - 1) / (m + 1).
+    let f = m - 1.0;
+    let (divisor, divisor_low) = two_sum(m.constant(2.0), f);
+    let reciprocal = 1.0 / divisor;
+    let s = f * reciprocal;
+    let s_low = (-s).fma(divisor_low, residual(-s, divisor, f)) * reciprocal;
+
+    let (z, z_low) = two_product(s, s);
+    let (cube, cube_low) = two_product(z, s);
+    let [two_thirds, two_thirds_low] = TWO_THIRDS.pieces(m);
+    let (factor, factor_low) =
+        two_sum(m.constant(two_thirds), z.fma(LOG_RATIO_TAIL.at(z), two_thirds_low));
+    let (term, term_low) = two_product(cube, factor);
+    let term_low = z_low.fma(s, cube_low).fma(factor, cube.fma(factor_low, term_low));
+
+    let [ln2_high, ln2_low] = LN_2.pieces(m);
+    let (head, first_lost) = two_sum(k * ln2_high, s + s);
+    let (head, second_lost) = two_sum(head, term);
+    // The slope of log(m) in s is 2 / (1 - s^2).
+    let slope = z.fma(2.0, 2.0).fma(z, 2.0);
+    two_sum(head, k.fma(ln2_low, s_low.fma(slope, term_low) + (first_lost + second_lost)))
+}
+
+pub(crate) fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let magnitude = x.abs();
+    let usual = [magnitude, x.constant(exponent_offset(x))];
+    let [normal, offset] = magnitude.lt(least_normal(x)).rarely(usual, || normalize(magnitude));
+    let parts = decompose(normal);
+    let (log_high, log_low) = extended_log(parts.offset_exponent - offset, parts.significand);
+    // At this size, any base but 1 has long overflowed or vanished.
+    let limited = y.at_least(-1e30).at_most(1e30);
+    let (high, low) = two_product(limited, log_high);
+    let power = exp_of_sum(high, limited.fma(log_low, low));
+
+    let [result] = is_not_positive_normal(x).rarely([power], || {
+        let is_extreme = magnitude.eq(0.0) | magnitude.eq(f64::INFINITY);
+        let extreme = y.gt(0.0).select(magnitude, y.lt(0.0).select(1.0 / magnitude, y));
+        let is_integer = y.trunc().eq(y);
+        let is_odd = is_integer & (y * 0.5).trunc().ne(y * 0.5);
+        let is_undefined = x.is_nan() | (x.lt(0.0) & !is_integer);
+        let unsigned = power.unless(is_undefined, f64::NAN).unless(is_extreme, extreme);
+        [(unsigned | is_odd.select(x.sign_bit(), 0.0)).unless(y.eq(0.0), 1.0)]
+    });
+    result.unless(x.eq(1.0), 1.0)
+}
+
+pub(crate) fn cbrt(x: Expr) -> Expr {
+    let magnitude = x.abs();
+    let [normal, offset] = normalize(magnitude);
+    let parts = decompose(normal);
+    // |x| = 8^third * reduced, and reduced = 2^rest * significand for a rest of -1, 0 or 1.
+    let k = parts.offset_exponent - offset;
+    let rounder = rounder(x) + x.exponent_bias() as f64;
+    let third = k.fma(1.0 / 3.0, rounder);
+    let rest = (third - rounder).fma(-3.0, k);
+    let at_rest =
+        |up: f64| rest.fma((up + 1.0 / up) / 2.0 - 1.0, (up - 1.0 / up) / 2.0).fma(rest, 1.0);
+    let reduced = parts.significand * at_rest(2.0);
+    let mut root = CBRT.at(parts.significand) * at_rest(1.259_921_049_894_873_2);
+    for _ in 0..x.by_width(1, 2) {
+        let square = root * root;
+        root = root - residual(square, root, -reduced) / (square * 3.0);
+    }
+    let is_ordinary = magnitude.gt(0.0) & magnitude.lt(f64::INFINITY);
+    is_ordinary.select((root * from_exponent(third.bits())) | x.sign_bit(), x)
+}
+
+/// A power of two near `x`, which is not negative, that is normal and has a normal reciprocal.
+pub(super) fn nearby_scale(x: Expr) -> Expr {
+    binade(x).at_least(least_normal(x)).at_most(1.0 / least_normal(x))
+}
+
+/// `sqrt(x^2 + y^2)`, with no overflow or underflow on the way. An infinity outweighs NaN.
+pub(super) fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let scale = nearby_scale(x.abs().max_or_second(y.abs()));
+    let reciprocal = 1.0 / scale;
+    let (a, b) = (x * reciprocal, y * reciprocal);
+    (a.fma(a, b * b).sqrt() * scale).unless(x.is_infinite() | y.is_infinite(), f64::INFINITY)
+}

@@ -1,0 +1,93 @@
+//! The sine, cosine and tangent, and their inverses.
+
+use super::Expr;
+use super::coefficients::{ASIN, ATAN, COS, HALF_PI, SIN};
+use super::quadrant::{Angle, reduce};
+
+impl<'a> Angle<'a> {
+    /// The sine and cosine of the remainder.
+    fn sine_and_cosine(&self) -> (Expr<'a>, Expr<'a>) {
+        let z = self.remainder * self.remainder;
+        (SIN.odd_series(self.remainder, z), z.fma(COS.at(z), 1.0))
+    }
+
+    fn is_in_even_quadrant(&self) -> Expr<'a> {
+        (self.quadrant & 1).eq(0)
+    }
+
+    fn sin(&self, sign: Expr<'a>) -> Expr<'a> {
+        let (sine, cosine) = self.sine_and_cosine();
+        let sign = (second_bit_as_sign(self.quadrant) ^ sign).sign_bit();
+        self.is_in_even_quadrant().select(sine, cosine) ^ sign
+    }
+
+    fn cos(&self) -> Expr<'a> {
+        let (sine, cosine) = self.sine_and_cosine();
+        let sign = second_bit_as_sign(self.quadrant + 1).sign_bit();
+        self.is_in_even_quadrant().select(cosine, sine) ^ sign
+    }
+}
+
+fn second_bit_as_sign(integer: Expr) -> Expr {
+    (integer << (integer.width() - 2)).as_float()
+}
+
+pub(crate) fn sin(x: Expr) -> Expr {
+    reduce(x.abs()).sin(x)
+}
+
+pub(crate) fn cos(x: Expr) -> Expr {
+    reduce(x.abs()).cos()
+}
+
+pub(super) fn sin_cos(x: Expr) -> (Expr, Expr) {
+    let angle = reduce(x.abs());
+    (angle.sin(x), angle.cos())
+}
+
+pub(crate) fn tan(x: Expr) -> Expr {
+    let angle = reduce(x.abs());
+    let (sine, cosine) = angle.sine_and_cosine();
+    let is_even = angle.is_in_even_quadrant();
+    (is_even.select(sine, -cosine) / is_even.select(cosine, sine)) ^ x.sign_bit()
+}
+
+/// `quarter_turns * pi / 2 + head + tail`, for 0, 1 or 2 quarter turns and a small tail.
+fn add_quarter_turns<'a>(quarter_turns: Expr<'a>, head: Expr<'a>, tail: Expr<'a>) -> Expr<'a> {
+    let [high, low] = HALF_PI.pieces(head);
+    quarter_turns.fma(high, head) + quarter_turns.fma(low, tail)
+}
+
+/// Whether `|x|` is above 1/2, and as a head and a tail, `acos(|x|)` if so and `asin(|x|)` if not.
+fn smaller_arc(x: Expr) -> (Expr, Expr, Expr) {
+    let magnitude = x.abs();
+    let is_steep = magnitude.gt(0.5);
+    // acos(x) = 2 asin(sqrt((1 - x) / 2))
+    let z = is_steep.select(magnitude.fma(-0.5, 0.5), x * x);
+    let head = is_steep.select(z.sqrt() * 2.0, magnitude);
+    (is_steep, head, head * z * ASIN.at(z))
+}
+
+pub(crate) fn asin(x: Expr) -> Expr {
+    let (is_steep, head, tail) = smaller_arc(x);
+    is_steep.select(add_quarter_turns(x.constant(1.0), -head, -tail), head + tail) | x.sign_bit()
+}
+
+pub(crate) fn acos(x: Expr) -> Expr {
+    let (is_steep, head, tail) = smaller_arc(x);
+    let quarter_turns = is_steep.select(1.0 - (x.sign_bit() | 1.0), 1.0);
+    let sign = is_steep.select(x, -x).sign_bit();
+    add_quarter_turns(quarter_turns, head ^ sign, tail ^ sign)
+}
+
+pub(crate) fn atan2<'a>(y: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
+    let (rise, run) = (y.abs(), x.abs());
+    let is_steep = rise.gt(run);
+    let ratio = is_steep.select(run, rise) / is_steep.select(rise, run);
+    // Two zeros and two infinities have no quotient.
+    let ratio = ratio.unless(rise.eq(run), x.constant(1.0).unless(rise.eq(0.0), 0.0));
+    let quarter_turns = (1.0 - (x.sign_bit() | 1.0)).unless(is_steep, 1.0);
+    let head = ratio ^ is_steep.select(-x, x).sign_bit();
+    let z = ratio * ratio;
+    add_quarter_turns(quarter_turns, head, head * z * ATAN.at(z)) | y.sign_bit()
+}
