@@ -3,7 +3,7 @@
 use super::rewriter::Rewriter;
 use crate::hlo::{
     BinaryOp, ComputationId, Direction, DotDimensions, InstructionId as Id, Op, PadDimension,
-    Operands, Scatter, SliceDimension, UnaryOp,
+    SliceDimension, UnaryOp,
 };
 use crate::literal::ArrayLiteral;
 use crate::shape::{Dims, ElementType, Shape};
@@ -20,16 +20,6 @@ pub(super) fn pick(values: &[usize], positions: &[usize]) -> Dims {
 
 pub(super) fn is_identity(permutation: &[usize]) -> bool {
     permutation.iter().copied().eq(0..permutation.len())
-}
-
-/// The size of a scatter's window in each of the `rank` dimensions of its operand.
-pub(super) fn scatter_window(scatter: &Scatter, rank: usize, update_dims: &[usize]) -> Dims {
-    let absent = [&scatter.inserted_window_dims[..], &scatter.input_batching_dims[..]].concat();
-    let mut sizes = Dims::from_elem(1, rank);
-    for (dimension, &at) in other_dimensions(rank, &absent).into_iter().zip(&scatter.update_window_dims) {
-        sizes[dimension] = update_dims[at];
-    }
-    sizes
 }
 
 impl Rewriter<'_> {
@@ -68,7 +58,7 @@ impl Rewriter<'_> {
     pub(super) fn elementwise(&mut self, op: Op, operands: &[Id], ty: ElementType) -> Id {
         let array = operands.iter().find(|&&operand| self[operand].array().rank() > 0);
         let dims = array.map_or_else(Dims::new, |&array| self.dims(array));
-        let mut operands = Operands::from_slice(operands);
+        let mut operands = crate::hlo::Operands::from_slice(operands);
         for operand in &mut operands {
             if self[*operand].array().rank() < dims.len() {
                 *operand = self.broadcast(*operand, &dims, &[]);
@@ -284,70 +274,5 @@ impl Rewriter<'_> {
         }
         let shape = self[tuple].shape.subshape(&[index]).expect("the tuple has the element");
         self.add(Op::GetTupleElement(index), &[tuple], shape.clone())
-    }
-
-    pub(super) fn elements(&mut self, tuple: Id) -> Vec<Id> {
-        let count = self[tuple].shape.as_tuple().map_or(0, <[Shape]>::len);
-        (0..count).map(|index| self.element(tuple, index)).collect()
-    }
-
-    /// The results of a variadic operation, which is a tuple unless there is just one.
-    pub(super) fn results(&mut self, value: Id) -> Vec<Id> {
-        if self[value].shape.as_tuple().is_some() { self.elements(value) } else { vec![value] }
-    }
-
-    /// Undoes [`Self::results`] for an instruction of `shape`.
-    pub(super) fn pack(&mut self, results: &[Id], shape: &Shape) -> Id {
-        if shape.as_tuple().is_some() { self.tuple(results) } else { results[0] }
-    }
-
-    pub(super) fn flatten(&mut self, array: Id) -> Id {
-        self.reshape(array, &[self[array].array().element_count()])
-    }
-
-    /// The row-major position of each element of an array of `dims`.
-    pub(super) fn positions(&mut self, ty: ElementType, dims: &[usize]) -> Id {
-        let flat = self.iota(ty, &[dims.iter().product()], 0);
-        self.reshape(flat, dims)
-    }
-
-    /// Applies a computation of scalars, with one result, to each element.
-    pub(super) fn map(&mut self, computation: ComputationId, operands: &[Id]) -> Id {
-        let ty = self.module[computation].result_shape().expect_array().element_type();
-        self.elementwise(Op::Map { computation }, operands, ty)
-    }
-
-    pub(super) fn call(&mut self, computation: ComputationId, operands: &[Id]) -> Id {
-        let shape = self.module[computation].result_shape().clone();
-        self.add(Op::Call { computation }, operands, shape)
-    }
-
-    /// A loop of `trips` steps. `step` is given an `s64` counter, the `carried` values and the
-    /// `fixed` ones, and returns the next carried values. The result is their last state.
-    pub(super) fn counted_loop(
-        &mut self,
-        trips: usize,
-        carried: &[Id],
-        fixed: &[Id],
-        step: impl FnOnce(&mut Rewriter<'_>, Id, &[Id], &[Id]) -> Vec<Id>,
-    ) -> Vec<Id> {
-        let zero = self.scalar(ElementType::S64, 0.0);
-        let initial = self.tuple(&[&[zero], carried, fixed].concat());
-        let state = [self[initial].shape.clone()];
-        let condition = self.computation("more", &state, |r, parameters| {
-            let counter = r.element(parameters[0], 0);
-            let limit = r.scalar_bits(ElementType::S64, trips as u64);
-            r.compare(Direction::Lt, counter, limit)
-        });
-        let body = self.computation("step", &state, |r, parameters| {
-            let state = r.elements(parameters[0]);
-            let (carried, fixed) = state[1..].split_at(carried.len());
-            let next = step(r, state[0], carried, fixed);
-            let counter = r.binary_with(BinaryOp::Add, state[0], 1.0);
-            r.tuple(&[&[counter], &next[..], fixed].concat())
-        });
-        let [shape] = state;
-        let last = self.add(Op::While { condition, body }, &[initial], shape);
-        (1..=carried.len()).map(|index| self.element(last, index)).collect()
     }
 }
