@@ -3,6 +3,7 @@
 //! They see pointers, sizes, strides and callbacks, and know neither HLO nor Cranelift. This crate
 //! is an implementation detail of `hlojit`, which pins its exact version.
 
+pub mod collective;
 mod isa;
 pub mod linalg;
 mod threads;

@@ -3,6 +3,7 @@
 mod cancellation;
 mod custom_call;
 mod options;
+mod routes;
 mod run_context;
 
 pub use cancellation::CancellationToken;
@@ -11,4 +12,5 @@ pub use custom_call::{
 };
 pub(crate) use custom_call::{ResolvedCall, precision_of};
 pub use options::{BackendKind, CompileOptions, DumpOptions};
+pub(crate) use routes::{Routes, device_count};
 pub(crate) use run_context::{RngState, RunContext};

@@ -3,6 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use hlojit_runtime::Workers;
+use hlojit_runtime::collective::Transport;
 
 use crate::device::Feeds;
 use crate::error::{Error, Result, ensure};
@@ -14,6 +15,8 @@ pub(crate) struct RunContext<'a> {
     pub(crate) workers: Workers<'a>,
     pub(crate) replica_id: u32,
     pub(crate) partition_id: u32,
+    /// The way to the other devices of a replicated execution.
+    pub(crate) transport: Option<&'a dyn Transport>,
     pub(crate) feeds: Option<&'a Feeds>,
     /// The executable's generator. Without one, the execution has its own.
     pub(crate) rng_state: Option<&'a RngState>,
@@ -27,6 +30,7 @@ impl<'a> RunContext<'a> {
             workers,
             replica_id: 0,
             partition_id: 0,
+            transport: None,
             feeds: None,
             rng_state: None,
             own_rng_state: RngState::default(),

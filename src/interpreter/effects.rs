@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::evaluator::{Evaluator, expect_array, into_array};
-use super::{dynamic, packed, random, sort};
-use crate::context::{CustomCalls, ResolvedCall};
+use super::{collective, dynamic, packed, random, sort};
+use crate::context::{CustomCalls, ResolvedCall, Routes};
 use crate::error::{Error, Result, ensure};
-use crate::hlo::{ComputationId, HloModule, Instruction, InstructionId, Op};
+use crate::hlo::{CollectiveKind, ComputationId, HloModule, Instruction, InstructionId, Op};
 use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::{ArrayShape, ElementType, Shape};
 
@@ -107,9 +107,10 @@ impl Builtin {
 enum Target {
     Builtin(Builtin),
     Resolved { call: ResolvedCall, operand_shapes: Shape },
+    Collective(CollectiveKind, Routes),
 }
 
-/// The target of each custom call that the entry reaches.
+/// The target of each custom call and collective that the entry reaches.
 pub(super) struct CallTargets(FxHashMap<(ComputationId, InstructionId), Target>);
 
 impl CallTargets {
@@ -117,9 +118,18 @@ impl CallTargets {
         let mut targets = FxHashMap::default();
         for id in module.post_order() {
             for (position, Instruction { op, operands, shape, .. }) in module[id].iter() {
+                let shapes = operands.iter().map(|&operand| &module[id][operand].shape);
+                if let Op::Collective(collective) = op {
+                    let routes =
+                        Routes::resolve(module, collective, &Vec::from_iter(shapes), shape)?;
+                    targets.insert(
+                        (id, position),
+                        Target::Collective(collective.kind.clone(), routes),
+                    );
+                    continue;
+                }
                 let Op::CustomCall(call) = op else { continue };
-                let shapes: Vec<_> =
-                    operands.iter().map(|&operand| &module[id][operand].shape).collect();
+                let shapes: Vec<_> = shapes.collect();
                 let target = if let Some(builtin) = Builtin::named(&call.target) {
                     let name = &call.target;
                     ensure!(
@@ -150,6 +160,9 @@ impl CallTargets {
     ) -> Result<Literal> {
         match &self.0[&place] {
             Target::Builtin(builtin) => builtin.evaluate(evaluator, shape, operands),
+            Target::Collective(kind, routes) => {
+                collective::evaluate(evaluator, kind, routes, shape, operands)
+            }
             Target::Resolved { call, operand_shapes } => {
                 let all = dynamic::conform(Literal::Tuple(operands), operand_shapes)?;
                 let Literal::Tuple(operands) = all else { unreachable!("a tuple stays one") };

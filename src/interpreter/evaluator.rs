@@ -104,7 +104,7 @@ impl<'a> Evaluator<'a> {
         if let Some(value) = dynamic::reconcile(computation, instruction, &mut operands)? {
             return Ok(value);
         }
-        if matches!(op, Op::CustomCall(_)) {
+        if matches!(op, Op::CustomCall(_) | Op::Collective(_)) {
             let targets = self.environment.run(op)?.targets;
             return targets.call(self, (id, position), &instruction.shape, operands);
         }

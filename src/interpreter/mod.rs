@@ -4,6 +4,7 @@
 //! array's dimensions are its live sizes, and only `bitcast` looks at a layout.
 
 mod batch_norm;
+mod collective;
 mod complex;
 mod dynamic;
 mod effects;

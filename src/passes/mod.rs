@@ -2,6 +2,7 @@
 
 mod constructors;
 mod dead_code;
+mod expand_collectives;
 mod expand_linalg;
 mod inline;
 mod rewriter;
@@ -36,6 +37,7 @@ type Pass = fn(&mut HloModule, &PassOptions<'_>) -> Result<bool>;
 const PIPELINE: &[(&str, Pass)] = &[
     ("inline", inline::run),
     // Expanders, which see logical values and may make custom calls with layouts.
+    ("expand-collectives", expand_collectives::run),
     ("expand-linalg", expand_linalg::run),
     // Canonical forms for the routines, once operands are as simple as they will get.
     ("dead-code", dead_code::run),

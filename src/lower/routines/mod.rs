@@ -1,5 +1,6 @@
 //! The instructions that generated code hands to precompiled Rust.
 
+mod collective;
 mod custom_call;
 mod linalg;
 
