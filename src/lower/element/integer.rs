@@ -139,10 +139,17 @@ fn power<'a>(base: Expr<'a>, exponent: Expr<'a>, signed: bool) -> Expr<'a> {
     }
     let is_negative =
         exponent.compare_int(if signed { IntCondition::Lt } else { IntCondition::Below }, 0);
-    let initial = [one, base, exponent.unless(is_negative, exponent & 1)];
-    let [product, ..] = Expr::repeat(initial, |[product, square, rest]| {
-        let product = product.unless((rest & 1).eq(1), product * square);
-        ([product, square * square, rest >> 1], (rest >> 1).ne(0))
-    });
+    let [product] = Expr::pure(
+        "integer power",
+        [base, exponent.unless(is_negative, exponent & 1)],
+        |[base, exponent]| {
+            let [product, ..] =
+                Expr::repeat([base.constant(1), base, exponent], |[product, square, rest]| {
+                    let product = product.unless((rest & 1).eq(1), product * square);
+                    ([product, square * square, rest >> 1], (rest >> 1).ne(0))
+                });
+            [product]
+        },
+    );
     product.unless(is_negative & base.abs().ne(1), 0)
 }

@@ -7,8 +7,8 @@ use std::ops;
 
 use super::exact::{least_normal, power_of_two, two_product};
 use super::power::hypot;
-use super::trigonometric::sin_cos;
-use super::{Expr, asinh, atan2, cbrt, cosh, exp, expm1, log, log1p, pow, sin, sinh};
+
+use super::{Expr, asinh, atan2, cbrt, cos, cosh, exp, expm1, log, log1p, pow, sin, sinh};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Complex<'a> {
@@ -18,6 +18,10 @@ pub(crate) struct Complex<'a> {
 
 fn complex<'a>(re: Expr<'a>, im: Expr<'a>) -> Complex<'a> {
     Complex { re, im }
+}
+
+fn sin_cos(x: Expr) -> (Expr, Expr) {
+    (sin(x), cos(x))
 }
 
 /// `factor * x`, except that a zero factor stays zero when `x` has overflowed.
@@ -53,10 +57,20 @@ impl ops::Mul for Complex<'_> {
     }
 }
 
-/// Smith's division, with C's answers for zeros and infinities.
 impl ops::Div for Complex<'_> {
     type Output = Self;
     fn div(self, divisor: Self) -> Self {
+        let parts = [self.re, self.im, divisor.re, divisor.im];
+        let [re, im] = Expr::pure("complex division", parts, |[a, b, c, d]| {
+            complex(a, b).divide(complex(c, d))
+        });
+        complex(re, im)
+    }
+}
+
+impl<'a> Complex<'a> {
+    /// Smith's division, with C's answers for zeros and infinities.
+    fn divide(self, divisor: Self) -> [Expr<'a>; 2] {
         // Turning both by a right angle makes the divisor's real part its larger one.
         let is_steep = divisor.re.abs().lt(divisor.im.abs());
         let [a, b] = [self, divisor].map(|z| z.unless(is_steep, z.over_i()));
@@ -65,7 +79,7 @@ impl ops::Div for Complex<'_> {
         let quotient = complex(a.re + a.im * ratio, a.im - a.re * ratio).map(|part| part / scale);
 
         let is_lost = quotient.re.is_nan() & quotient.im.is_nan();
-        let [re, im] = is_lost.rarely([quotient.re, quotient.im], || {
+        is_lost.rarely([quotient.re, quotient.im], || {
             let by_zero = self.map(|part| part * (divisor.re.sign_bit() | f64::INFINITY));
             let of_infinity =
                 (self.direction() * divisor.conjugate()).map(|part| part * f64::INFINITY);
@@ -75,12 +89,9 @@ impl ops::Div for Complex<'_> {
                 .unless(self.is_infinite() & divisor.is_finite(), of_infinity)
                 .unless(divisor.is_real(0.0), by_zero);
             [recovered.re, recovered.im]
-        });
-        complex(re, im)
+        })
     }
-}
 
-impl<'a> Complex<'a> {
     fn map(self, f: impl Fn(Expr<'a>) -> Expr<'a>) -> Self {
         complex(f(self.re), f(self.im))
     }

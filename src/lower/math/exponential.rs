@@ -3,8 +3,9 @@
 use std::f64::consts::{LN_2 as WHOLE_LN_2, LOG2_E};
 
 use super::Expr;
-use super::coefficients::{COTH, ERF, EXP, EXPM1, LN_2, LOG_ERFC, SINH};
+use super::coefficients::{COTH, ERF, ERFC_ROOT, EXP, EXPM1, LN_2, LOG_ERFC, SINH};
 use super::exact::{from_exponent, rounder, two_sum};
+use crate::native::Lane;
 
 /// `x = n log(2) + high + n * low_per_step`, with `high` exact and the remainder at most `log(2) / 2`.
 struct Reduced<'a> {
@@ -103,7 +104,7 @@ pub(crate) fn tanh(x: Expr) -> Expr {
 pub(crate) fn sinh(x: Expr) -> Expr {
     let magnitude = x.abs();
     let half = scaled_exp(magnitude, -1);
-    let near_zero = SINH.odd_series(magnitude, x * x);
+    let near_zero = (magnitude * (x * x)).fma(SINH.at(x * x), magnitude);
     magnitude.lt(1.0).select(near_zero, half - 0.25 / half) | x.sign_bit()
 }
 
@@ -115,7 +116,13 @@ pub(crate) fn cosh(x: Expr) -> Expr {
 pub(crate) fn erf(x: Expr) -> Expr {
     let magnitude = x.abs().at_most(x.by_width(4.0, 6.0));
     let near_zero = magnitude.fma(ERF.at_by_horner(magnitude * magnitude), magnitude);
-    let reduced = Reduced::new(LOG_ERFC.at(magnitude - 1.0), x.exponent_bias());
-    let far = 1.0 - reduced.exp_of_remainder() * from_exponent(reduced.exponent);
+    let far = if x.lane() == Lane::F32 {
+        let root = ERFC_ROOT.at_by_horner(magnitude - 1.0);
+        let fourth_power = (root * root) * (root * root);
+        (-fourth_power).fma(fourth_power, 1.0)
+    } else {
+        let reduced = Reduced::new(LOG_ERFC.at(magnitude - 1.0), x.exponent_bias());
+        (-reduced.exp_of_remainder()).fma(from_exponent(reduced.exponent), 1.0)
+    };
     magnitude.ge(1.0).select(far, near_zero) | x.sign_bit()
 }

@@ -225,16 +225,49 @@ impl<'a> Expr<'a> {
         rare: impl FnOnce() -> [Self; N],
     ) -> [Self; N] {
         let any = self.any();
-        self.emitter(|e| e.begin_if(any.value));
+        self.emitter(|e| e.begin_rare_if(any.value));
         let mut results = rare();
         if self.lanes() > 1 {
             results = std::array::from_fn(|i| self.select(results[i], usual[i]));
         }
-        let merged = self.emitter(|e| {
-            e.begin_else(&results.map(|x| x.value));
-            e.end_if(&usual.map(|x| x.value))
-        });
+        self.finish_branch(results, || usual)
+    }
+
+    /// On a scalar mask: the results of the one closure whose code runs.
+    pub(crate) fn branch<const N: usize>(
+        self,
+        on_true: impl FnOnce() -> [Self; N],
+        on_false: impl FnOnce() -> [Self; N],
+    ) -> [Self; N] {
+        self.emitter(|e| e.begin_if(self.value));
+        self.finish_branch(on_true(), on_false)
+    }
+
+    fn finish_branch<const N: usize>(
+        self,
+        first: [Self; N],
+        second: impl FnOnce() -> [Self; N],
+    ) -> [Self; N] {
+        self.emitter(|e| e.begin_else(&first.map(|x| x.value)));
+        let second = second();
+        let merged = self.emitter(|e| e.end_if(&second.map(|x| x.value)));
         std::array::from_fn(|i| self.scope.expr(merged[i]))
+    }
+
+    /// Applies a function that branches or loops, so that equal uses are shared and invariant ones hoisted.
+    pub(crate) fn pure<const M: usize, const N: usize>(
+        name: &'static str,
+        operands: [Self; M],
+        function: impl for<'b> FnOnce([Expr<'b>; M]) -> [Expr<'b>; N],
+    ) -> [Self; N] {
+        let values = operands.map(|x| x.value);
+        let results = operands[0].emitter(|e| {
+            e.pure_region(name, &values, |e| {
+                let scope = Scope::new(e);
+                function(values.map(|value| scope.expr(value))).iter().map(|x| x.value).collect()
+            })
+        });
+        std::array::from_fn(|i| operands[0].scope.expr(results[i]))
     }
 
     /// Applies `step` once, and again for as long as the mask that it returns holds in any lane.

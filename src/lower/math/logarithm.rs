@@ -20,12 +20,13 @@ fn log_of_parts<'a>(k: Expr<'a>, f: Expr<'a>) -> Expr<'a> {
 }
 
 pub(crate) fn log(x: Expr) -> Expr {
-    let usual = [x, x.constant(exponent_offset(x))];
-    let [normal, offset] = is_not_positive_normal(x).rarely(usual, || {
-        // An offset that is not finite passes to the result with its sign changed.
-        let [normal, offset] = normalize(x);
-        let offset = x.lt(f64::INFINITY).select(offset, -x);
-        [normal, offset.unless(x.eq(0.0), f64::INFINITY).unless(x.lt(0.0), f64::NAN)]
+    let [normal, offset] = Expr::pure("log", [x], |[x]| {
+        is_not_positive_normal(x).rarely([x, x.constant(exponent_offset(x))], || {
+            // An offset that is not finite passes to the result with its sign changed.
+            let [normal, offset] = normalize(x);
+            let offset = x.lt(f64::INFINITY).select(offset, -x);
+            [normal, offset.unless(x.eq(0.0), f64::INFINITY).unless(x.lt(0.0), f64::NAN)]
+        })
     });
     let parts = decompose(normal);
     log_of_parts(parts.offset_exponent - offset, parts.significand - 1.0)
@@ -41,9 +42,11 @@ fn log1p_of_ordinary(x: Expr) -> Expr {
 }
 
 pub(crate) fn log1p(x: Expr) -> Expr {
-    let usual = log1p_of_ordinary(x) | x.sign_bit();
-    let [result] = is_not_positive_normal(x + 1.0)
-        .rarely([usual], || [x.unless(x.eq(-1.0), f64::NEG_INFINITY).unless(x.lt(-1.0), f64::NAN)]);
+    let [result] = Expr::pure("log1p", [x], |[x]| {
+        is_not_positive_normal(x + 1.0).rarely([log1p_of_ordinary(x) | x.sign_bit()], || {
+            [x.unless(x.eq(-1.0), f64::NEG_INFINITY).unless(x.lt(-1.0), f64::NAN)]
+        })
+    });
     result
 }
 

@@ -36,11 +36,6 @@ impl Table {
         let terms = self.numbers(x).into_iter().rev().map(|number| x.constant(number));
         terms.reduce(|sum, term| sum.fma(x, term)).expect("a polynomial has coefficients")
     }
-
-    /// `x + x^3 P(x^2)`, given `x` and its square.
-    pub(super) fn odd_series<'a>(&self, x: Expr<'a>, square: Expr<'a>) -> Expr<'a> {
-        (x * square).fma(self.at(square), x)
-    }
 }
 
 /// Estrin's scheme, whose depth is the logarithm of the degree.

@@ -34,11 +34,23 @@ fn extended_log<'a>(k: Expr<'a>, m: Expr<'a>) -> (Expr<'a>, Expr<'a>) {
 }
 
 pub(crate) fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let [result] = Expr::pure("pow", [x, y], |[x, y]| [power(x, y)]);
+    result
+}
+
+/// `log|x|` as two floats. It stands alone so that a constant base is not taken apart in every iteration.
+fn log_of_magnitude(x: Expr) -> [Expr; 2] {
+    Expr::pure("log of magnitude", [x], |[x]| {
+        let usual = [x.abs(), x.constant(exponent_offset(x))];
+        let [normal, offset] = x.abs().lt(least_normal(x)).rarely(usual, || normalize(x.abs()));
+        let parts = decompose(normal);
+        extended_log(parts.offset_exponent - offset, parts.significand).into()
+    })
+}
+
+fn power<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let magnitude = x.abs();
-    let usual = [magnitude, x.constant(exponent_offset(x))];
-    let [normal, offset] = magnitude.lt(least_normal(x)).rarely(usual, || normalize(magnitude));
-    let parts = decompose(normal);
-    let (log_high, log_low) = extended_log(parts.offset_exponent - offset, parts.significand);
+    let [log_high, log_low] = log_of_magnitude(x);
     // At this size, any base but 1 has long overflowed or vanished.
     let limited = y.at_least(-1e30).at_most(1e30);
     let (high, low) = two_product(limited, log_high);

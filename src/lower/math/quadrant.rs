@@ -19,10 +19,23 @@ pub(super) struct Angle<'a> {
     pub(super) quadrant: Expr<'a>,
     /// About pi / 4 at most.
     pub(super) remainder: Expr<'a>,
+    /// The remainder's square, to an absolute accuracy that is reached a step sooner.
+    pub(super) square: Expr<'a>,
 }
 
-/// Reduces an angle that is not negative. The remainder of infinity is NaN.
+/// Keeps the sign of a zero. The remainder of an infinity is NaN.
 pub(super) fn reduce(x: Expr) -> Angle {
+    let [quadrant, remainder, square] = Expr::pure("quadrant", [x], |[x]| {
+        if x.lanes() > 1 {
+            return subtract_quadrants(x);
+        }
+        // A scalar's latency counts, and a small angle is its own remainder.
+        x.abs().lt(0.78).branch(|| [x.bits().constant(0), x, x * x], || subtract_quadrants(x))
+    });
+    Angle { quadrant, remainder, square }
+}
+
+fn subtract_quadrants(x: Expr) -> [Expr; 3] {
     let (half_pi, limit) = if x.has_fma() {
         (&HALF_PI, x.by_width(1e5, 1e12))
     } else {
@@ -30,11 +43,13 @@ pub(super) fn reduce(x: Expr) -> Angle {
     };
     let rounded = x.fma(FRAC_2_PI, rounder(x));
     let n = rounded - rounder(x);
-    let remainder = half_pi.numbers(x).into_iter().fold(x, |rest, piece| n.fma(-piece, rest));
-    let [quadrant, remainder] = x.gt(limit).rarely([rounded.bits(), remainder], || {
-        if x.emitter(|e| e.vector_bits()) > 128 { reduce_inline(x) } else { reduce_by_call(x) }
-    });
-    Angle { quadrant, remainder }
+    let pieces = half_pi.numbers(x).into_iter();
+    let (rough, remainder) = pieces.fold((x, x), |(_, rest), piece| (rest, n.fma(-piece, rest)));
+    x.abs().gt(limit).rarely([rounded.bits(), remainder, rough * rough], || {
+        let is_leaf = x.emitter(|e| e.vector_bits()) > 128;
+        let [quadrant, remainder] = if is_leaf { reduce_inline(x) } else { reduce_by_call(x) };
+        [quadrant, remainder, remainder * remainder]
+    })
 }
 
 /// How many bits of [`TWO_OVER_PI`] are after the point.
@@ -61,7 +76,7 @@ fn reduce_inline(x: Expr) -> [Expr; 2] {
     let (width, fraction_bits) = (x.width(), x.fraction_bits());
     let unit = x.exponent_bias() + i64::from(fraction_bits);
     // Lanes that hold small angles or NaN must stay inside the table too.
-    let field = x.max_or_second(1.0).bits() >> fraction_bits;
+    let field = x.abs().max_or_second(1.0).bits() >> fraction_bits;
     let start = field.constant(window_origin(width, unit)) - field;
     // Words are read at whole bytes, further up, and the significand makes up for it.
     let byte = (start + 7) >> 3;
@@ -92,7 +107,8 @@ fn reduce_inline(x: Expr) -> [Expr; 2] {
     let leading = leading.convert(lane, true);
     let (high, low) = leading_half_pi(width);
     let remainder = leading * high + (leading * low + rest * HALF_PI.double[0]);
-    [quadrant, remainder * power_of_two(2 - i64::from(width)) + (x - x.abs())]
+    let remainder = remainder * power_of_two(2 - i64::from(width)) + x * 0.0;
+    [quadrant.unless(x.lt(0.0), -quadrant), remainder ^ x.sign_bit()]
 }
 
 /// [`reduce_inline`] for one float, given as its bits.
@@ -103,7 +119,7 @@ where
 {
     let width = 8 * size_of::<F>() as u32;
     let (fraction_bits, bias) = if width == 32 { (23, 127) } else { (52, 1023) };
-    let field = ((bits >> fraction_bits) as i64).clamp(bias, 2 * bias + 1);
+    let field = ((bits >> fraction_bits) as i64 & (2 * bias + 1)).max(bias);
     let start = window_origin(width, bias + fraction_bits) - field;
     let hidden_bit = 1 << fraction_bits;
     let significand = u128::from(bits & (hidden_bit - 1) | hidden_bit) << (-start & 7);
@@ -125,7 +141,8 @@ where
     let remainder =
         leading.as_() * high.as_() + (leading.as_() * low.as_() + rest * HALF_PI.double[0].as_());
     let scale = if field > 2 * bias { f64::NAN } else { power_of_two(2 - i64::from(width)) };
-    (quadrant as u64, remainder * scale.as_())
+    let sign = if bits >> (width - 1) == 0 { 1 } else { -1 };
+    ((quadrant * sign) as u64, remainder * scale.as_() * sign.as_())
 }
 
 /// The most lanes that a function which can call has.

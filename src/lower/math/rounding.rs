@@ -3,8 +3,14 @@
 use super::Expr;
 use super::exact::{binade, halves, least_normal, power_of_two};
 
-/// C's `fmod`: long division, with nearly as many bits of the quotient a step as a float holds.
+/// C's `fmod`.
 pub(crate) fn remainder<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let [result] = Expr::pure("remainder", [x, y], |[x, y]| [long_division(x, y)]);
+    result
+}
+
+/// Each step finds nearly as many bits of the quotient as a float holds.
+fn long_division<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let divisor = y.abs();
     let fraction_bits = i64::from(x.fraction_bits());
     let normal = divisor.unless(divisor.lt(least_normal(x)), divisor * power_of_two(fraction_bits));

@@ -7,49 +7,38 @@ use super::quadrant::{Angle, reduce};
 impl<'a> Angle<'a> {
     /// The sine and cosine of the remainder.
     fn sine_and_cosine(&self) -> (Expr<'a>, Expr<'a>) {
-        let z = self.remainder * self.remainder;
-        (SIN.odd_series(self.remainder, z), z.fma(COS.at(z), 1.0))
+        let (r, z) = (self.remainder, self.square);
+        // Adding zero makes the last step keep the sign of a zero.
+        (r.fma(z, 0.0).fma(SIN.at(z), r), z.fma(COS.at(z), 1.0))
+    }
+
+    /// The sine of this angle plus a number of right angles.
+    fn sine(&self, right_angles: i64) -> Expr<'a> {
+        let (sine, cosine) = self.sine_and_cosine();
+        let quadrant = self.quadrant + right_angles;
+        let sign = (quadrant << (quadrant.width() - 2)).as_float().sign_bit();
+        let [if_even, if_odd] = if right_angles % 2 == 0 { [sine, cosine] } else { [cosine, sine] };
+        self.is_in_even_quadrant().select(if_even, if_odd) ^ sign
     }
 
     fn is_in_even_quadrant(&self) -> Expr<'a> {
         (self.quadrant & 1).eq(0)
     }
-
-    fn sin(&self, sign: Expr<'a>) -> Expr<'a> {
-        let (sine, cosine) = self.sine_and_cosine();
-        let sign = (second_bit_as_sign(self.quadrant) ^ sign).sign_bit();
-        self.is_in_even_quadrant().select(sine, cosine) ^ sign
-    }
-
-    fn cos(&self) -> Expr<'a> {
-        let (sine, cosine) = self.sine_and_cosine();
-        let sign = second_bit_as_sign(self.quadrant + 1).sign_bit();
-        self.is_in_even_quadrant().select(cosine, sine) ^ sign
-    }
-}
-
-fn second_bit_as_sign(integer: Expr) -> Expr {
-    (integer << (integer.width() - 2)).as_float()
 }
 
 pub(crate) fn sin(x: Expr) -> Expr {
-    reduce(x.abs()).sin(x)
+    reduce(x).sine(0)
 }
 
 pub(crate) fn cos(x: Expr) -> Expr {
-    reduce(x.abs()).cos()
-}
-
-pub(super) fn sin_cos(x: Expr) -> (Expr, Expr) {
-    let angle = reduce(x.abs());
-    (angle.sin(x), angle.cos())
+    reduce(x).sine(1)
 }
 
 pub(crate) fn tan(x: Expr) -> Expr {
-    let angle = reduce(x.abs());
+    let angle = reduce(x);
     let (sine, cosine) = angle.sine_and_cosine();
     let is_even = angle.is_in_even_quadrant();
-    (is_even.select(sine, -cosine) / is_even.select(cosine, sine)) ^ x.sign_bit()
+    is_even.select(sine, -cosine) / is_even.select(cosine, sine)
 }
 
 /// `quarter_turns * pi / 2 + head + tail`, for 0, 1 or 2 quarter turns and a small tail.

@@ -101,6 +101,12 @@ impl Emitter {
         self.open_branch(then, Construct::Then { otherwise });
     }
 
+    /// [`Self::begin_if`] for a branch that seldom runs, and is kept out of the way.
+    pub(crate) fn begin_rare_if(&mut self, condition: Value) {
+        self.begin_if(condition);
+        self.function.ir.layout.set_cold(self.last_block);
+    }
+
     pub(crate) fn begin_else(&mut self, then_results: &[Value]) {
         let Construct::Then { otherwise } = self.construct() else {
             panic!("no first branch is open");
@@ -230,9 +236,10 @@ impl Emitter {
         self.function.ir.dfg.make_block()
     }
 
-    /// Lays out a block after all others, and continues the innermost level in it.
+    /// Lays out the next block, and continues the innermost level in it.
     fn enter(&mut self, block: Block) {
-        self.function.ir.layout.append_block(block);
+        let previous = std::mem::replace(&mut self.last_block, block);
+        self.function.ir.layout.insert_block_after(block, previous);
         let depth = self.depth();
         self.levels[depth].block = block;
     }

@@ -12,6 +12,7 @@ mod integer;
 mod lanes;
 mod load;
 mod logic;
+mod region;
 mod store;
 mod sweep;
 
@@ -43,6 +44,9 @@ pub(crate) struct Emitter {
     entry: Block,
     facts: SecondaryMap<ir::Value, Facts>,
     numbers: FxHashMap<Key, ir::Value>,
+    regions: FxHashMap<(&'static str, region::Values), region::Values>,
+    /// The block after which the next one is laid out.
+    last_block: Block,
     /// The function's body, then each open loop or branch.
     levels: Vec<Level>,
     scopes: Vec<Scope>,
@@ -92,6 +96,8 @@ impl Emitter {
             entry,
             facts: SecondaryMap::with_capacity(128),
             numbers: FxHashMap::with_capacity_and_hasher(100, Default::default()),
+            regions: FxHashMap::default(),
+            last_block: entry,
             levels: vec![Level::body(entry)],
             scopes: vec![Scope::Open { depth: 0 }],
             callees: FxHashMap::default(),

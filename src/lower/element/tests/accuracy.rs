@@ -8,6 +8,8 @@ use num_traits::{AsPrimitive, Float};
 
 use super::{Kernel, Random, Variant, pairs};
 use crate::hlo::{BinaryOp, Op, UnaryOp};
+use crate::lower::element::{apply, load};
+use crate::native::{Access, FunctionKind, Program, Target};
 use crate::shape::ElementType;
 
 struct Function {
@@ -39,16 +41,16 @@ fn functions() -> Vec<Function> {
         unary(UnaryOp::Asinh, pxfm::f_asinh, [3.0, 3.0]),
         unary(UnaryOp::Atanh, pxfm::f_atanh, [3.0, 3.0]),
         unary(UnaryOp::Cbrt, pxfm::f_cbrt, [1.0, 1.0]),
-        unary(UnaryOp::Cos, pxfm::f_cos, [2.0, 3.0]),
+        unary(UnaryOp::Cos, pxfm::f_cos, [2.0, 2.0]),
         unary(UnaryOp::Cosh, pxfm::f_cosh, [2.0, 2.0]),
-        unary(UnaryOp::Erf, pxfm::f_erf, [2.0, 2.0]),
+        unary(UnaryOp::Erf, pxfm::f_erf, [3.0, 3.0]),
         unary(UnaryOp::Exp, pxfm::f_exp, [1.5, 1.5]),
         unary(UnaryOp::Expm1, pxfm::f_expm1, [2.0, 2.0]),
         unary(UnaryOp::Log, pxfm::f_log, [2.0, 2.0]),
         unary(UnaryOp::Log1p, pxfm::f_log1p, [2.0, 2.0]),
         unary(UnaryOp::Logistic, logistic, [3.0, 3.0]),
         unary(UnaryOp::Rsqrt, pxfm::f_rsqrt, [1.5, 1.5]),
-        unary(UnaryOp::Sin, pxfm::f_sin, [2.0, 3.0]),
+        unary(UnaryOp::Sin, pxfm::f_sin, [2.0, 2.0]),
         unary(UnaryOp::Sinh, pxfm::f_sinh, [2.0, 2.0]),
         unary(UnaryOp::Tan, pxfm::f_tan, [4.0, 4.0]),
         unary(UnaryOp::Tanh, pxfm::f_tanh, [3.0, 3.0]),
@@ -337,4 +339,34 @@ fn check_exact_values<F: Real>() {
 fn results_that_are_floats_are_exact() {
     check_exact_values::<f32>();
     check_exact_values::<f64>();
+}
+
+#[test]
+fn functions_of_constants_survive_hoisting() {
+    let ty = ElementType::F64;
+    let variants = Variant::all(&[ty]);
+    for op in [UnaryOp::Log, UnaryOp::Log1p, UnaryOp::Sin].map(Op::Unary) {
+        for (x, &variant) in
+            [0.0, 0.3, 1e300].iter().flat_map(|x| variants.iter().map(move |v| (*x, v)))
+        {
+            let run =
+                |fixed| Kernel::new(variant, &op, &[ty], ty, fixed).run::<f64, u64>(&[&[x; 40]]);
+            assert_eq!(run(Some(&x.to_le_bytes())), run(None), "{op:?}({x}) in {variant:?}");
+        }
+    }
+}
+
+#[test]
+fn a_sine_and_a_cosine_share_their_work() {
+    let mut program = Program::new(Target::host(None).unwrap());
+    let function = program.declare("kernel", 1, false);
+    let e = &mut program.emitter(function, FunctionKind::Stock);
+    let ty = ElementType::F64;
+    let x = load(e, ty, e.parameter(0), &[Some(0)], Access::ReadOnly);
+    let [sine, cosine, repeated] = [UnaryOp::Sin, UnaryOp::Cos, UnaryOp::Sin].map(|op| {
+        let before = e.instruction_count();
+        apply(e, &Op::Unary(op), &[ty], ty, &[x]);
+        e.instruction_count() - before
+    });
+    assert!(cosine < sine / 4 && repeated == 0, "{sine}, {cosine}, {repeated}");
 }
