@@ -1,6 +1,7 @@
 //! Readers and writers of modules and arrays.
 
 mod assemble;
+mod names;
 mod replica_groups;
 mod scanner;
 mod text;

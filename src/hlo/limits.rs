@@ -1,7 +1,7 @@
 //! The limits on a module, which keep every walk over it short and within a 2 MB stack.
 
 use crate::error::{Error, Result};
-use crate::shape::Shape;
+use crate::shape::{ArrayShape, Shape};
 
 /// The depth of tuples in a shape, and of operands, computations and attributes nested in text.
 pub(crate) const MAX_NESTING: usize = 64;
@@ -38,10 +38,20 @@ impl ShapeBudget {
             _ if self.nodes > MAX_SHAPE_NODES => Err(Error::resource_exhausted(format!(
                 "the module's shapes hold too many elements; the limit is {MAX_SHAPE_NODES}"
             ))),
-            Shape::Array(array) => array.check_limits(),
+            Shape::Array(array) => array.check_limits().and_then(|()| check_bounds(array)),
             Shape::Token => Ok(()),
             Shape::Tuple(_) if depth == MAX_NESTING => Err(too_deep("tuples", MAX_NESTING)),
             Shape::Tuple(elements) => elements.iter().try_for_each(|e| self.admit_at(e, depth + 1)),
         }
     }
+}
+
+/// A dynamic size is held in an `s32`.
+fn check_bounds(array: &ArrayShape) -> Result<()> {
+    let is_too_large =
+        |(d, &size): (usize, &usize)| array.is_dynamic_dimension(d) && size > i32::MAX as usize;
+    if !array.is_static() && array.dims().iter().enumerate().any(is_too_large) {
+        return Err(Error::resource_exhausted(format!("a bound of {array} does not fit an s32")));
+    }
+    Ok(())
 }

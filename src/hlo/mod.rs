@@ -3,9 +3,11 @@
 mod attributes;
 mod computation;
 mod elementwise;
+pub(crate) mod infer;
 pub(crate) mod limits;
 mod module;
 mod op;
+mod verify;
 
 pub(crate) use attributes::*;
 pub(crate) use computation::{Computation, Instruction, InstructionId, Metadata, Operands, Origin};
@@ -13,3 +15,4 @@ pub use elementwise::{BinaryOp, Direction, UnaryOp};
 pub use module::HloModule;
 pub(crate) use module::{Alias, ComputationId};
 pub(crate) use op::Op;
+pub(crate) use verify::{Fault, verify, verify_whole};

@@ -114,7 +114,7 @@ pub(super) fn nan_payload_mask(ty: ElementType) -> u64 {
 }
 
 /// As in XLA, a value is read as an `f64` and then rounded, and it may not overflow.
-fn float_bits(text: &str, ty: ElementType) -> Option<u64> {
+pub(super) fn float_bits(text: &str, ty: ElementType) -> Option<u64> {
     let value: f64 = text.parse().ok()?;
     let (bits, is_finite) = match (ty, NarrowFloat::of(ty)) {
         (_, Some(format)) => {

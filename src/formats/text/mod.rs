@@ -5,6 +5,8 @@ mod header;
 mod literal;
 mod operation;
 mod parser;
+mod print_attributes;
+mod printer;
 mod shape;
 mod window;
 

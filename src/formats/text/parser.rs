@@ -11,12 +11,14 @@ use super::header::{header, skip_value, stack_frames};
 use super::literal::literal;
 use super::operation::operation;
 use super::shape::{at_shape, shape};
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Result, bail, ensure};
 use crate::formats::assemble::{Phase, StackFrames, set_entry_layouts, started_result_shape};
 use crate::formats::scanner::Scanner;
+use crate::hlo::infer::infer_shape;
 use crate::hlo::limits::{MAX_NESTING, ShapeBudget, too_deep};
 use crate::hlo::{
-    Computation, ComputationId, HloModule, Instruction, InstructionId, Op, Operands, Origin,
+    Computation, ComputationId, Fault, HloModule, Instruction, InstructionId, Op, Operands, Origin,
+    verify_whole,
 };
 use crate::shape::Shape;
 
@@ -28,10 +30,10 @@ pub(in crate::formats) fn parse(text: &str, source_name: &str) -> Result<HloModu
         module: HloModule::new(String::new(), Vec::new(), ComputationId::new(0)),
         computations: FxHashMap::default(),
         offsets: Vec::new(),
-        inferred_shapes: ShapeBudget::default(),
+        shapes: ShapeBudget::default(),
         depth: 0,
     };
-    let mut layout = None;
+    let (start, mut layout) = (parser.scanner.offset(), None);
     if parser.scanner.eat_keyword("HloModule", &NAME) {
         layout = header(&mut parser.scanner, &mut parser.module)?;
     }
@@ -40,7 +42,13 @@ pub(in crate::formats) fn parse(text: &str, source_name: &str) -> Result<HloModu
     if module.name.is_empty() {
         module.name = format!("module_{}", module.entry().name);
     }
-    //VERIFY
+    verify_whole(&module).map_err(|Fault { place, error }| match place {
+        Some((computation, id)) => scanner.locate(
+            offsets[computation.index()][id.index()],
+            error.context(module[computation][id].op.opcode()),
+        ),
+        None => scanner.locate(start, error),
+    })?;
     if let Some(layout) = layout {
         let entry = module.entry;
         set_entry_layouts(&mut module[entry], &layout.parameters, &layout.result)
@@ -56,7 +64,7 @@ pub(super) struct Parser<'a> {
     computations: FxHashMap<&'a str, ComputationId>,
     /// Where each instruction of each computation is written.
     offsets: Vec<Vec<usize>>,
-    inferred_shapes: ShapeBudget,
+    shapes: ShapeBudget,
     /// How many instructions are open around the one being read.
     depth: usize,
 }
@@ -302,12 +310,9 @@ impl<'a> Parser<'a> {
             Some(shape) => shape,
             None => {
                 let shapes: SmallVec<[_; 4]> = operands.iter().map(|&id| scope.shape(id)).collect();
-                //INFER
-                let shape = match (&op, shapes.first()) {
-                    (Op::Binary(_), Some(&shape)) if written.opcode != "complex" => shape.clone(),
-                    _ => return Err(Error::unimplemented("this instruction needs its shape")),
-                };
-                self.inferred_shapes.admit(&shape)?;
+                let shape = infer_shape(&self.module.computations, &op, &shapes, None)
+                    .map_err(|error| error.context(op.opcode()))?;
+                self.shapes.admit(&shape)?;
                 shape
             }
         };
