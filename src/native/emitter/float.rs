@@ -96,17 +96,21 @@ impl Emitter {
 
     /// `a < b ? a : b`.
     pub(crate) fn min_or_second(&mut self, a: Value, b: Value) -> Value {
-        self.in_vectors([a, b], |emitter, [a, b]| match emitter.is_wide() {
-            true => emitter.reserved_binary(Reserved::MinOrSecond, a, b),
-            false => emitter.first_if_less(a, b, a, b),
+        if !self.is_wide() {
+            return self.first_if_less(a, b, a, b);
+        }
+        self.in_vectors([a, b], |emitter, [a, b]| {
+            emitter.reserved_binary(Reserved::MinOrSecond, a, b)
         })
     }
 
     /// `a > b ? a : b`.
     pub(crate) fn max_or_second(&mut self, a: Value, b: Value) -> Value {
-        self.in_vectors([a, b], |emitter, [a, b]| match emitter.is_wide() {
-            true => emitter.reserved_binary(Reserved::MaxOrSecond, a, b),
-            false => emitter.first_if_less(b, a, a, b),
+        if !self.is_wide() {
+            return self.first_if_less(b, a, a, b);
+        }
+        self.in_vectors([a, b], |emitter, [a, b]| {
+            emitter.reserved_binary(Reserved::MaxOrSecond, a, b)
         })
     }
 
@@ -134,6 +138,9 @@ impl Emitter {
     /// `x < y ? a : b`, in the form for which Cranelift selects a minimum or a maximum.
     fn first_if_less(&mut self, x: Value, y: Value, a: Value, b: Value) -> Value {
         let less = self.compare_float(FloatCondition::Lt, x, y);
+        if a.is_scalar() {
+            return a.with(self.raw_ternary(Opcode::Select, [less.raw, a.raw, b.raw]));
+        }
         let less = self.mask_bits(less, a.lane);
         a.with(self.raw_ternary(Opcode::Bitselect, [less.raw, a.raw, b.raw]))
     }

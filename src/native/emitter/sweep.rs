@@ -1,6 +1,10 @@
 //! The last step of emitting: drops unused instructions and moves constants next to their uses.
 
-use cranelift_codegen::ir::{self, Inst, InstructionData, Opcode};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::FloatCC;
+use cranelift_codegen::ir::{
+    self, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, types,
+};
 use smallvec::SmallVec;
 
 use crate::native::function::{Backend, Function};
@@ -43,16 +47,78 @@ fn copy_constants(function: &mut Function, inst: Inst) {
         if !needs_register(constant, function.ir.dfg.insts[inst].opcode(), position) {
             continue;
         }
-        let ty = function.ir.dfg.value_type(*operand);
-        let copy = function.ir.dfg.make_inst(constant);
-        function.ir.dfg.make_inst_results(copy, ty);
-        function.ir.layout.insert_inst(copy, inst);
-        *operand = function.ir.dfg.first_result(copy);
+        *operand = copy_before(function, inst, constant, function.ir.dfg.value_type(*operand));
         changed = true;
     }
     if changed {
+        if let Some(condition) = condition_on_copies(function, inst, &operands) {
+            operands[0] = condition;
+        }
         function.ir.dfg.overwrite_inst_values(inst, operands.into_iter());
     }
+}
+
+fn copy_before(
+    function: &mut Function,
+    user: Inst,
+    constant: InstructionData,
+    ty: ir::Type,
+) -> ir::Value {
+    let mut cursor = FuncCursor::new(&mut function.ir).at_inst(user);
+    let (bits, vector) = match constant {
+        InstructionData::UnaryIeee32 { imm, .. } => (imm.bits().into(), types::F32X4),
+        InstructionData::UnaryIeee64 { imm, .. } => (imm.bits(), types::F64X2),
+        _ => (0, ty),
+    };
+    if bits != 0 {
+        // A vector is one load, where a scalar would go through an integer register.
+        let handle = cursor.func.dfg.constants.insert(u128::from(bits).to_le_bytes()[..].into());
+        let loaded = cursor.ins().vconst(vector, handle);
+        return cursor.ins().extractlane(loaded, 0);
+    }
+    let copy = cursor.func.dfg.make_inst(constant);
+    cursor.func.dfg.make_inst_results(copy, ty);
+    cursor.insert_inst(copy);
+    cursor.func.dfg.first_result(copy)
+}
+
+/// Cranelift sees a minimum or a maximum only where the very values that are compared are selected.
+/// If `inst` is one, this makes its condition again from its new operands.
+fn condition_on_copies(
+    function: &mut Function,
+    inst: Inst,
+    copies: &[ir::Value],
+) -> Option<ir::Value> {
+    let InstructionData::Ternary {
+        opcode: Opcode::Select | Opcode::Bitselect,
+        args: [condition, a, b],
+    } = function.ir.dfg.insts[inst]
+    else {
+        return None;
+    };
+    let comparison = match function.definition(condition)?.1 {
+        InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => {
+            function.definition(arg)?.1
+        }
+        other => other,
+    };
+    let InstructionData::FloatCompare { cond: cond @ FloatCC::LessThan, args, .. } = comparison
+    else {
+        return None;
+    };
+    let (x, y) = match args {
+        _ if args == [a, b] => (copies[1], copies[2]),
+        _ if args == [b, a] => (copies[2], copies[1]),
+        _ => return None,
+    };
+    let ty = function.ir.dfg.value_type(condition);
+    let mut cursor = FuncCursor::new(&mut function.ir).at_inst(inst);
+    let less = cursor.ins().fcmp(cond, x, y);
+    Some(if ty.lane_type().is_float() {
+        cursor.ins().bitcast(ty, MemFlagsData::new(), less)
+    } else {
+        less
+    })
 }
 
 /// Whether an operand is a constant that does not become part of its user's encoding.
@@ -62,6 +128,7 @@ fn needs_register(operand: InstructionData, user: Opcode, position: usize) -> bo
         Iconst => {
             position != 1 || !matches!(user, Iadd | Band | Bor | Bxor | Ishl | Ushr | Sshr | Rotl)
         }
+        F32const | F64const if user == Fma => position != 2,
         F32const | F64const => position != 1 || !matches!(user, Fadd | Fsub | Fmul | Fdiv),
         Vconst => true,
         _ => false,
