@@ -8,6 +8,8 @@ mod target;
 #[cfg(test)]
 mod tests;
 mod value;
+#[cfg(feature = "wide")]
+mod wide;
 
 pub(crate) use code::Code;
 pub(crate) use emitter::Emitter;

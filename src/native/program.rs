@@ -9,7 +9,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_module::{FuncId, ModuleReloc};
 
-use super::function::{Backend, Function, MachineCode};
+use super::function::{Function, MachineCode};
 use super::{Code, Emitter, FunctionId, FunctionKind, Target};
 use crate::error::{Error, Result};
 
@@ -134,15 +134,26 @@ struct Compiler<'a> {
     target: &'a Target,
     wants_listing: bool,
     stock: Context,
+    #[cfg(feature = "wide")]
+    wide: super::wide::Compiler,
 }
 
 impl<'a> Compiler<'a> {
     fn new(target: &'a Target, wants_listing: bool) -> Self {
-        Self { target, wants_listing, stock: Context::new() }
+        Self {
+            target,
+            wants_listing,
+            stock: Context::new(),
+            #[cfg(feature = "wide")]
+            wide: Default::default(),
+        }
     }
 
     fn compile(&mut self, id: FunctionId, function: Function) -> Result<MachineCode> {
-        debug_assert_eq!(function.backend, Backend::Stock);
+        #[cfg(feature = "wide")]
+        if function.backend != super::function::Backend::Stock {
+            return self.wide.compile(&function, self.wants_listing);
+        }
         self.stock.clear();
         self.stock.func = function.ir;
         self.stock.set_disasm(self.wants_listing);

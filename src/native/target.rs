@@ -11,7 +11,7 @@ use super::function::{Backend, FunctionKind};
 use crate::error::{Error, Result};
 
 /// The wide selector knows only the System V calling convention.
-const HAS_WIDE_SELECTOR: bool = false && cfg!(all(feature = "wide", target_arch = "x86_64", unix));
+const HAS_WIDE_SELECTOR: bool = cfg!(all(feature = "wide", target_arch = "x86_64", unix));
 
 /// A processor and the instructions that may be used on it. Cheap to clone.
 #[derive(Clone)]

@@ -203,7 +203,7 @@ impl Emitter {
             let whole = self.piece_type(count * bytes, lane.scalar_type());
             let raw = self.load_raw(Opcode::Load, whole, start, access);
             self.cast(raw, ty)
-        } else if self.is_avx512() && !count.is_power_of_two() {
+        } else if self.is_avx512() && !is_one_piece(count * bytes) {
             let args = [start.raw, self.mask_register((1 << count) - 1)];
             self.reserved_load(Reserved::MaskedLoad { bytes: bytes as u8 }, &args, ty, access)
         } else {
@@ -283,6 +283,12 @@ pub(super) fn pieces(bytes: usize) -> impl Iterator<Item = (usize, usize)> {
     })
 }
 
-pub(super) fn integer_type(bytes: usize) -> Type {
+/// Whether AVX-512 moves this many bytes without a mask. Two bytes cannot be a piece there, since
+/// `i16` is the type of masks.
+pub(super) fn is_one_piece(bytes: usize) -> bool {
+    bytes.is_power_of_two() && bytes >= 4
+}
+
+fn integer_type(bytes: usize) -> Type {
     Type::int_with_byte_size(bytes as u16).expect("an integer has 1, 2, 4 or 8 bytes")
 }

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{self, InstructionData, MemFlagsData, Opcode, types};
 
 use super::lanes::CHUNK_BYTES;
-use super::load::{Footprint, pieces};
+use super::load::{Footprint, is_one_piece, pieces};
 use super::{Emitter, PerLane};
 use crate::native::function::{Backend, Reserved};
 use crate::native::{Lane, Storage, Value};
@@ -89,7 +89,7 @@ impl Emitter {
         let ordered = self.shuffle(value, sources);
         let packed = if bytes < 4 { self.pack(ordered, storage) } else { ordered.raw };
         let element = self.raw_type(packed).lane_type();
-        let is_whole = length.is_power_of_two() && sources.iter().all(Option::is_some);
+        let is_whole = is_one_piece(length) && sources.iter().all(Option::is_some);
         if is_whole && length >= CHUNK_BYTES {
             let piece = self.cast(packed, self.piece_type(length, element));
             self.store_raw(Opcode::Store, start, piece);

@@ -106,7 +106,7 @@ fn any_sees_each_lane_and_nothing_beyond() {
                         &mut output,
                         0,
                     );
-                    assert_eq!(output[0], (zero_at < lanes).into(), "{lane:?} x {lanes}");
+                    assert_eq!(output[0], u32::from(zero_at < lanes), "{lane:?} x {lanes}");
                 }
             }
         }
