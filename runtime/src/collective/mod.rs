@@ -3,11 +3,15 @@
 //! Every collective is made of one step, the [`Exchange`]. Reductions are an exchange followed by
 //! generated code, so a transport only moves bytes, and cannot change a result.
 
+#[cfg(feature = "mpi")]
+mod mpi;
 mod shared_memory;
 
 use std::fmt;
 use std::ops::Range;
 
+#[cfg(feature = "mpi")]
+pub use self::mpi::MpiWorld;
 pub use shared_memory::SharedMemory;
 
 /// One device's part in a collective: it sends a message to each target, and receives one from each
@@ -36,9 +40,21 @@ impl fmt::Display for Aborted {
 }
 
 impl Aborted {
+    fn deserted(device: usize) -> Self {
+        Self(format!("device {device} waits in a collective that others never reach"))
+    }
+
     fn mismatch(sender: usize, receiver: usize) -> Self {
         Self(format!("devices {sender} and {receiver} have reached different collectives"))
     }
+}
+
+/// The state of a whole execution.
+pub struct Progress {
+    /// The cause, once any device has aborted.
+    pub aborted: Option<Aborted>,
+    /// Whether every device has left, in every process.
+    pub is_finished: bool,
 }
 
 /// What connects the devices of one execution. Each device calls it from a thread of its own.
@@ -60,6 +76,6 @@ pub trait Transport: Send + Sync {
     /// Ends every exchange, present and future. Only the first cause is kept.
     fn abort(&self, cause: Aborted);
 
-    /// The cause, once any device has aborted.
-    fn aborted(&self) -> Option<Aborted>;
+    /// Hears from other processes. One thread that runs no device calls it until it says finished.
+    fn poll(&self) -> Progress;
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::{Aborted, Exchange, Transport};
+use super::{Aborted, Exchange, Progress, Transport};
 
 /// About what parking and waking a thread costs.
 const SPIN: Duration = Duration::from_micros(30);
@@ -106,9 +106,7 @@ impl SharedMemory {
         state.running -= 1;
         if state.running == 0 && state.waiting > 0 {
             let waiter = self.bells.iter().position(|bell| bell.is_waiting.load(Ordering::Relaxed));
-            let device = self.devices.start + waiter.unwrap_or(0);
-            let cause = format!("device {device} waits in a collective that others never reach");
-            self.fail(state, Aborted(cause));
+            self.fail(state, Aborted::deserted(self.devices.start + waiter.unwrap_or(0)));
         }
     }
 
@@ -208,8 +206,9 @@ impl Transport for SharedMemory {
         self.fail(&mut self.lock(), cause);
     }
 
-    fn aborted(&self) -> Option<Aborted> {
-        self.lock().aborted.clone()
+    fn poll(&self) -> Progress {
+        let state = self.lock();
+        Progress { aborted: state.aborted.clone(), is_finished: state.running + state.waiting == 0 }
     }
 }
 
