@@ -2,8 +2,9 @@
 
 use super::Element;
 use crate::hlo::Direction;
-use crate::lower::math::{Complex, Expr, Scope};
-use crate::native::{Emitter, IntCondition, Lane};
+use crate::literal::{NarrowFloat, Specials};
+use crate::lower::math::{Expr, Scope};
+use crate::native::{Emitter, IntCondition};
 use crate::shape::ElementType;
 
 pub(super) fn compare(
@@ -16,21 +17,27 @@ pub(super) fn compare(
 ) -> Element {
     let scope = Scope::new(e);
     if ty.is_complex() {
-        return lexicographic(direction, a.as_complex(&scope), b.as_complex(&scope)).into();
+        let (a, b) = (a.as_complex(&scope), b.as_complex(&scope));
+        let is_equal = a.re.eq(b.re) & a.im.eq(b.im);
+        return (if direction == Direction::Eq { is_equal } else { !is_equal }).into();
     }
     let (a, b) = (scope.expr(a.value), scope.expr(b.value));
     let mask = match ty {
         ElementType::Pred => of_masks(direction, a, b),
         // Narrower unsigned integers are positive in their lanes, and signed comparisons are cheaper.
         ElementType::U32 | ElementType::U64 => unsigned(direction, a, b),
-        _ if total_order && ty.is_float() => ordered(direction, rank(a), rank(b)),
+        _ if total_order => ordered(direction, rank(ty, a), rank(ty, b)),
         _ => ordered(direction, a, b),
     };
     mask.into()
 }
 
 /// An integer that sorts as the float does in IEEE 754's total order.
-fn rank(x: Expr) -> Expr {
+fn rank(ty: ElementType, mut x: Expr) -> Expr {
+    if NarrowFloat::of(ty).is_some_and(|format| format.specials == Specials::NanIsNegativeZero) {
+        // The code of the one NaN has the sign bit.
+        x = x.unless(x.is_nan(), -x.abs());
+    }
     x.bits() ^ (x.bits().shr_signed(x.width() - 1) >> 1)
 }
 
@@ -58,7 +65,6 @@ fn unsigned<'a>(direction: Direction, a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
 }
 
 fn of_masks<'a>(direction: Direction, a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
-    debug_assert!(a.lane() == Lane::Mask);
     match direction {
         Direction::Eq => !(a ^ b),
         Direction::Ne => a ^ b,
@@ -66,16 +72,5 @@ fn of_masks<'a>(direction: Direction, a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
         Direction::Le => !a | b,
         Direction::Gt => a & !b,
         Direction::Ge => a | !b,
-    }
-}
-
-/// Compares the real parts, and the imaginary ones where those are equal.
-pub(super) fn lexicographic<'a>(direction: Direction, a: Complex<'a>, b: Complex<'a>) -> Expr<'a> {
-    let on_tie = ordered(direction, a.im, b.im);
-    match direction {
-        Direction::Eq => a.re.eq(b.re) & on_tie,
-        Direction::Ne => a.re.ne(b.re) | on_tie,
-        Direction::Lt | Direction::Le => a.re.lt(b.re) | (a.re.eq(b.re) & on_tie),
-        Direction::Gt | Direction::Ge => a.re.gt(b.re) | (a.re.eq(b.re) & on_tie),
     }
 }

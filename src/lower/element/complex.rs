@@ -1,8 +1,8 @@
 //! Operations on complex numbers.
 
 use super::Element;
-use super::compare::lexicographic;
-use crate::hlo::{BinaryOp, Direction, UnaryOp};
+
+use crate::hlo::{BinaryOp, UnaryOp};
 use crate::lower::math::Complex;
 
 pub(super) fn unary(op: UnaryOp, z: Complex) -> Element {
@@ -15,7 +15,7 @@ pub(super) fn unary(op: UnaryOp, z: Complex) -> Element {
         UnaryOp::Asin => z.asin(),
         UnaryOp::Asinh => z.asinh(),
         UnaryOp::Atanh => z.atanh(),
-        UnaryOp::Cbrt => z.cbrt(),
+
         UnaryOp::Cos => z.cos(),
         UnaryOp::Cosh => z.cosh(),
         UnaryOp::Exp => z.exp(),
@@ -41,8 +41,6 @@ pub(super) fn binary<'a>(op: BinaryOp, a: Complex<'a>, b: Complex<'a>) -> Comple
         BinaryOp::Add => a + b,
         BinaryOp::Atan2 => a.atan2(b),
         BinaryOp::Divide => a / b,
-        BinaryOp::Maximum => b.unless(lexicographic(Direction::Ge, a, b), a),
-        BinaryOp::Minimum => b.unless(lexicographic(Direction::Le, a, b), a),
         BinaryOp::Multiply => a * b,
         BinaryOp::Power => a.pow(b),
         BinaryOp::Subtract => a - b,

@@ -15,7 +15,7 @@ pub(crate) fn convert(e: &mut Emitter, from: ElementType, to: ElementType, x: El
     let re = part(x.value);
     match x.imaginary {
         Some(im) if to.is_complex() => Complex { re, im: part(im) }.into(),
-        Some(im) if to == ElementType::Pred => (re | part(im)).into(),
+
         None if to.is_complex() => Complex { re, im: re.constant(0.0) }.into(),
         _ => re.into(),
     }
@@ -106,16 +106,6 @@ pub(super) fn bitcast(e: &mut Emitter, from: ElementType, to: ElementType, x: El
     if from == to {
         return x;
     }
-    // The only complex type that shares its width is c64, whose real part is the low half.
     let scope = Scope::new(e);
-    let half = |part| scope.expr(part).bits().convert(Lane::I64, false);
-    let code = match x.imaginary {
-        Some(im) => half(x.value) | (half(im) << 32),
-        None => to_code(from, scope.expr(x.value)),
-    };
-    if to.is_complex() {
-        let [re, im] = [code, code >> 32].map(|half| half.convert(Lane::I32, false).as_float());
-        return Complex { re, im }.into();
-    }
-    from_code(to, code).into()
+    from_code(to, to_code(from, scope.expr(x.value))).into()
 }

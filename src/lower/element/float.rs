@@ -1,9 +1,10 @@
 //! Operations on real floats.
 
-use super::narrow_float::{decode, encode, round};
+use super::conversion::{from_code, to_code};
+use super::narrow_float::round;
 use crate::hlo::{BinaryOp, UnaryOp};
 use crate::literal::{NarrowFloat, Specials};
-use crate::lower::math::{self, Expr};
+use crate::lower::math::{self, Expr, power_of_two};
 use crate::shape::ElementType;
 
 /// Rounds the result of an operation that was done in `ty`'s lanes to `ty`.
@@ -81,31 +82,26 @@ pub(super) fn reduce_precision(
     exponent_bits: u32,
     mantissa_bits: u32,
 ) -> Expr {
-    let kept = (exponent_bits, mantissa_bits);
-    let reduced = match NarrowFloat::of(ty) {
-        Some(format) if format.specials == Specials::Ieee => {
-            let own = (format.exponent_bits, format.mantissa_bits);
-            decode(format, reduce_code(encode(format, x), own, kept))
+    let format = NarrowFloat::of(ty);
+    let own = format.map_or(x.by_width((8, 23), (11, 52)), |format| {
+        (format.exponent_bits, format.mantissa_bits)
+    });
+    let mut magnitude = x.abs();
+    if mantissa_bits < own.1 {
+        let dropped = own.1 - mantissa_bits;
+        let code = to_code(ty, magnitude);
+        let code =
+            (code + ((1i64 << (dropped - 1)) - 1) + ((code >> dropped) & 1)) & (-1i64 << dropped);
+        magnitude = from_code(ty, code);
+        if let Some(format) = format {
+            magnitude = magnitude.unless(code.gt(i64::from(format.max_code())), f64::INFINITY);
         }
-        _ => rounded(ty, reduce_code(x.bits(), x.by_width((8, 23), (11, 52)), kept).as_float()),
-    };
-    reduced.unless(x.is_nan(), x)
-}
-
-/// `own` and `kept` are widths of the exponent and of the mantissa.
-fn reduce_code(mut code: Expr, own: (u32, u32), kept: (u32, u32)) -> Expr {
-    if kept.1 < own.1 {
-        let dropped = own.1 - kept.1;
-        let below_half = (1i64 << (dropped - 1)) - 1;
-        code = (code + below_half + ((code >> dropped) & 1)) & (-1i64 << dropped);
     }
-    if kept.0 < own.0 {
-        let bias = |bits: u32| (1i64 << bits.saturating_sub(1)) - 1;
-        let infinity = ((1i64 << own.0) - 1) << own.1;
-        let (sign, exponent) = (code & (1i64 << (own.0 + own.1)), code & infinity);
-        code = code
-            .unless(exponent.gt((bias(own.0) + bias(kept.0)) << own.1), sign | infinity)
-            .unless(exponent.le((bias(own.0) - bias(kept.0)) << own.1), sign);
+    if exponent_bits < own.0 {
+        let bias = (1 << (exponent_bits - 1)) - 1;
+        magnitude = magnitude
+            .unless(magnitude.ge(power_of_two(bias + 1)), f64::INFINITY)
+            .unless(magnitude.lt(power_of_two(1 - bias)), 0.0);
     }
-    code
+    rounded(ty, magnitude | x.sign_bit()).unless(x.is_nan(), x)
 }

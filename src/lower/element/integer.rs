@@ -2,7 +2,7 @@
 
 use crate::hlo::{BinaryOp, UnaryOp};
 use crate::lower::math::Expr;
-use crate::native::{Emitter, IntCondition, Lane, Value};
+use crate::native::{Emitter, IntCondition, Value};
 use crate::shape::ElementType;
 
 /// The low `bits` of `x`, extended to the whole lane.
@@ -25,25 +25,16 @@ fn reinterpret(ty: ElementType, x: Expr, signed: bool) -> Expr {
 }
 
 pub(super) fn unary(op: UnaryOp, ty: ElementType, x: Expr) -> Expr {
-    if ty == ElementType::Pred {
-        return match op {
-            UnaryOp::Not => !x,
-            _ => unary(op, ElementType::U8, x.convert(Lane::I32, false)).ne(0),
-        };
-    }
-    let signed = ty.is_signed_integer();
     let result = match op {
-        UnaryOp::Abs if signed => x.abs(),
-        UnaryOp::Abs | UnaryOp::Real => return x,
-        UnaryOp::Imag => return x.constant(0),
+        UnaryOp::Not if ty == ElementType::Pred => return !x,
+        UnaryOp::Abs => x.abs(),
         UnaryOp::CountLeadingZeros => {
             reinterpret(ty, x, false).leading_zeros() - i64::from(x.width() - ty.bits())
         }
         UnaryOp::Negate => -x,
         UnaryOp::Not => !x,
         UnaryOp::PopulationCount => reinterpret(ty, x, false).popcount(),
-        UnaryOp::Sign if signed => return x.shr_signed(x.width() - 1).unless(x.gt(0), 1),
-        UnaryOp::Sign => return x.unless(x.ne(0), 1),
+        UnaryOp::Sign => return x.shr_signed(x.width() - 1).unless(x.gt(0), 1),
         _ => unreachable!("the verifier refuses {} of an integer", op.name()),
     };
     wrap(ty, result)
@@ -55,13 +46,7 @@ pub(super) fn binary<'a>(op: BinaryOp, ty: ElementType, a: Expr<'a>, b: Expr<'a>
             BinaryOp::And | BinaryOp::Minimum | BinaryOp::Multiply => a & b,
             BinaryOp::Or | BinaryOp::Maximum | BinaryOp::Add => a | b,
             BinaryOp::Xor => a ^ b,
-            _ => binary(
-                op,
-                ElementType::U8,
-                a.convert(Lane::I32, false),
-                b.convert(Lane::I32, false),
-            )
-            .ne(0),
+            _ => unreachable!("the verifier refuses {} of predicates", op.name()),
         };
     }
     let signed = ty.is_signed_integer();

@@ -8,7 +8,7 @@ use std::ops;
 use super::exact::{least_normal, power_of_two, two_product};
 use super::power::hypot;
 
-use super::{Expr, asinh, atan2, cbrt, cos, cosh, exp, expm1, log, log1p, pow, sin, sinh};
+use super::{Expr, asinh, atan2, cos, cosh, exp, expm1, log, log1p, pow, sin, sinh};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Complex<'a> {
@@ -96,7 +96,7 @@ impl<'a> Complex<'a> {
         complex(f(self.re), f(self.im))
     }
 
-    pub(crate) fn unless(self, mask: Expr<'a>, replacement: Self) -> Self {
+    fn unless(self, mask: Expr<'a>, replacement: Self) -> Self {
         complex(self.re.unless(mask, replacement.re), self.im.unless(mask, replacement.im))
     }
 
@@ -182,10 +182,6 @@ impl<'a> Complex<'a> {
 
     pub(crate) fn rsqrt(self) -> Self {
         self.constant(1.0) / self.sqrt()
-    }
-
-    pub(crate) fn cbrt(self) -> Self {
-        Self::from_polar(cbrt(self.abs()), self.arg() / 3.0)
     }
 
     pub(crate) fn exp(self) -> Self {

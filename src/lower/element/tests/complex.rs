@@ -22,13 +22,12 @@ fn variants(ty: ElementType) -> [Variant; 2] {
 fn functions_agree_with_their_definitions() {
     use UnaryOp::*;
     type Reference = fn(Complex64, Complex64) -> Complex64;
-    let functions: [(Op, Reference); 25] = [
+    let functions: [(Op, Reference); 23] = [
         (Op::Unary(Acos), |z, _| z.acos()),
         (Op::Unary(Acosh), |z, _| z.acosh()),
         (Op::Unary(Asin), |z, _| z.asin()),
         (Op::Unary(Asinh), |z, _| z.asinh()),
         (Op::Unary(Atanh), |z, _| z.atanh()),
-        (Op::Unary(Cbrt), |z, _| z.cbrt()),
         (Op::Unary(Cos), |z, _| z.cos()),
         (Op::Unary(Cosh), |z, _| z.cosh()),
         (Op::Unary(Exp), |z, _| z.exp()),
@@ -47,7 +46,6 @@ fn functions_agree_with_their_definitions() {
             ((x + Complex64::I * y) / (x * x + y * y).sqrt()).ln() / Complex64::I
         }),
         (Op::Binary(BinaryOp::Divide), |a, b| a / b),
-        (Op::Binary(BinaryOp::Maximum), |a, b| if (a.re, a.im) > (b.re, b.im) { a } else { b }),
         (Op::Binary(BinaryOp::Multiply), |a, b| a * b),
         (Op::Binary(BinaryOp::Power), |a, b| a.powc(b)),
     ];

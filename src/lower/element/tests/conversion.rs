@@ -130,9 +130,6 @@ fn moving_and_bitcasting_keep_every_bit() {
         check_codes(&Op::BitcastConvert, (ty, unsigned), &[&codes], &codes, |_, _| false);
         check_codes(&Op::BitcastConvert, (unsigned, ty), &[&codes], &codes, |_, _| false);
     }
-    let codes = codes(U64);
-    check_codes(&Op::BitcastConvert, (C64, U64), &[&codes], &codes, |_, _| false);
-    check_codes(&Op::BitcastConvert, (F64, C64), &[&codes], &codes, |_, _| false);
 }
 
 #[test]

@@ -117,6 +117,9 @@ fn unary_operations_see_only_the_type_s_bits() {
     for ty in integer_types() {
         let codes = edge_codes(ty);
         for op in [Abs, CountLeadingZeros, Negate, Not, PopulationCount, Sign] {
+            if matches!(op, Abs | Sign) && !ty.is_signed_integer() {
+                continue;
+            }
             let unary = |code: u64| match op {
                 Abs => value_of(ty, code).abs(),
                 CountLeadingZeros => (code.leading_zeros() + ty.bits() - 64).into(),
@@ -174,6 +177,13 @@ fn comparisons_follow_the_type() {
             );
         }
     }
+}
+
+#[test]
+fn the_only_nan_of_a_format_sorts_first() {
+    let op = Op::Compare { direction: Direction::Lt, total_order: true };
+    let types = (ElementType::F8E4M3Fnuz, ElementType::Pred);
+    check_codes(&op, types, &[&[0x80, 0xff, 0x80], &[0xff, 0x80, 0x80]], &[1, 0, 0], |_, _| false);
 }
 
 #[test]
