@@ -14,6 +14,7 @@ mod shape;
 pub use context::{ArrayView, ArrayViewMut, Attribute, Attributes, CallFrame, CustomCallResult};
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
 pub use error::{Error, ErrorKind, Result};
+pub use formats::arrays;
 pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
 pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};

@@ -1,5 +1,6 @@
 //! Readers and writers of modules and arrays.
 
+pub mod arrays;
 mod assemble;
 mod names;
 mod replica_groups;

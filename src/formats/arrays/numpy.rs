@@ -1,0 +1,211 @@
+//! NumPy's `.npy` files, and `.npz` archives of them.
+
+use std::fmt::Display;
+use std::io::{Cursor, Read, Seek, Write};
+use std::ops::Range;
+use std::sync::Arc;
+
+use ndarray_npy::npy::header::{Header, Layout};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::NamedArray;
+use super::storage::Storage;
+use crate::error::{Error, Result, bail, ensure};
+use crate::formats::io_error;
+use crate::literal::ArrayLiteral;
+use crate::shape::{ArrayShape, ElementType, row_major_strides};
+
+const TYPE_CODES: &[(&str, ElementType)] = &[
+    ("b1", ElementType::Pred),
+    ("i1", ElementType::S8),
+    ("i2", ElementType::S16),
+    ("i4", ElementType::S32),
+    ("i8", ElementType::S64),
+    ("u1", ElementType::U8),
+    ("u2", ElementType::U16),
+    ("u4", ElementType::U32),
+    ("u8", ElementType::U64),
+    ("f2", ElementType::F16),
+    ("f4", ElementType::F32),
+    ("f8", ElementType::F64),
+    ("c8", ElementType::C64),
+    ("c16", ElementType::C128),
+];
+
+/// NumPy's own limit.
+const MAX_HEADER_BYTES: usize = 10_000;
+
+/// The most that deflate can shrink its input by.
+const MAX_COMPRESSION_RATIO: u64 = 1032;
+
+fn type_code(element_type: ElementType) -> Option<&'static str> {
+    TYPE_CODES.iter().find(|entry| entry.1 == element_type).map(|entry| entry.0)
+}
+
+/// The unsigned type that stands for a type that NumPy lacks.
+pub(super) fn raw_type(element_type: ElementType) -> Option<ElementType> {
+    let unsigned = ElementType::integer(element_type.bits().max(8), false);
+    unsigned.filter(|_| type_code(element_type).is_none())
+}
+
+fn malformed(error: impl Display) -> Error {
+    Error::invalid_argument(format!("malformed NumPy file: {error}"))
+}
+
+/// What a header says about the bytes after it.
+struct Description {
+    shape: ArrayShape,
+    is_raw: bool,
+    is_big_endian: bool,
+    is_column_major: bool,
+    header_length: usize,
+}
+
+impl Description {
+    /// `length` is that of the whole `.npy` file.
+    fn read(reader: &mut impl Read, length: u64) -> Result<Self> {
+        // The header's parser trusts the length and backtracks on brackets, so both are checked first.
+        let mut bytes = vec![0; 12];
+        reader.read_exact(&mut bytes).map_err(malformed)?;
+        let (prefix, size) = match bytes[6..] {
+            [1, _, a, b, ..] => (10, u32::from_le_bytes([a, b, 0, 0])),
+            _ => (12, u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]])),
+        };
+        ensure!((2..=MAX_HEADER_BYTES).contains(&(size as usize)), "malformed NumPy header");
+        bytes.resize(prefix + size as usize, 0);
+        reader.read_exact(&mut bytes[12..]).map_err(malformed)?;
+        let brackets = bytes[prefix..].iter().filter(|byte| b"{[(".contains(byte)).count();
+        ensure!(brackets <= 2, "arrays of records are not supported");
+        let header = Header::from_reader(&mut &bytes[..]).map_err(malformed)?;
+
+        let descriptor = header.type_descriptor.as_string().map_or("", String::as_str);
+        let code = descriptor.trim_start_matches(['<', '>', '|', '=']);
+        let (element_type, is_raw) = match (code, TYPE_CODES.iter().find(|entry| entry.0 == code)) {
+            (_, Some(entry)) => (entry.1, false),
+            ("V1" | "f1", _) => (ElementType::U8, true),
+            ("V2", _) => (ElementType::U16, true),
+            _ => bail!("NumPy's type `{descriptor}` is not an element type of HLO"),
+        };
+        let shape = ArrayShape::new(element_type, &header.shape);
+        shape.check_limits()?;
+        let (needed, stored) =
+            (shape.byte_size() as u64, length.saturating_sub(bytes.len() as u64));
+        ensure!(needed == stored, "{shape} takes {needed} bytes, but the file holds {stored}");
+        Ok(Self {
+            is_column_major: header.layout.is_fortran() && shape.rank() > 1,
+            shape,
+            is_raw,
+            is_big_endian: descriptor.starts_with('>'),
+            header_length: bytes.len(),
+        })
+    }
+
+    fn into_array(
+        self,
+        name: Option<String>,
+        mut storage: Arc<Storage>,
+        mut range: Range<usize>,
+    ) -> Result<NamedArray> {
+        if self.is_column_major || self.is_big_endian {
+            storage = Arc::new(self.reordered(&storage.bytes()[range.clone()])?);
+            range = 0..range.len();
+        }
+        NamedArray::new(name, self.shape, self.is_raw, storage, range)
+    }
+
+    /// The same elements, row-major and little-endian.
+    fn reordered(&self, source: &[u8]) -> Result<Storage> {
+        let element_type = self.shape.element_type();
+        Storage::filled(source.len(), |target| {
+            if self.is_column_major {
+                from_column_major(self.shape.dims(), element_type.byte_size(), source, target);
+            } else {
+                target.copy_from_slice(source);
+            }
+            if self.is_big_endian {
+                target
+                    .chunks_exact_mut(element_type.real_type().byte_size())
+                    .for_each(<[u8]>::reverse);
+            }
+            Ok(())
+        })
+    }
+}
+
+fn from_column_major(dims: &[usize], element_size: usize, source: &[u8], target: &mut [u8]) {
+    let strides = row_major_strides(dims);
+    let (mut index, mut offset) = (vec![0; dims.len()], 0);
+    for element in source.chunks_exact(element_size) {
+        target[offset * element_size..][..element_size].copy_from_slice(element);
+        for ((position, &size), &stride) in index.iter_mut().zip(dims).zip(&strides) {
+            *position += 1;
+            offset += stride;
+            if *position < size {
+                break;
+            }
+            *position = 0;
+            offset -= size * stride;
+        }
+    }
+}
+
+pub(super) fn read_npy(file: &Arc<Storage>) -> Result<NamedArray> {
+    let length = file.bytes().len();
+    let description = Description::read(&mut file.bytes(), length as u64)?;
+    let range = description.header_length..length;
+    description.into_array(None, Arc::clone(file), range)
+}
+
+pub(super) fn read_npz(file: &[u8]) -> Result<Vec<NamedArray>> {
+    let mut archive = ZipArchive::new(Cursor::new(file)).map_err(malformed)?;
+    // Entries that overlap could otherwise make a small file expand without bound.
+    let mut allowance = (file.len() as u64).saturating_mul(MAX_COMPRESSION_RATIO);
+    let arrays = (0..archive.len()).map(|index| {
+        let mut entry = archive.by_index(index).map_err(malformed)?;
+        let name = entry.name().map_err(malformed)?;
+        let name = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
+        let length = entry.size();
+        ensure!(length <= allowance, "`{name}` claims more bytes than the archive can hold");
+        allowance -= length;
+        let array = Description::read(&mut entry, length).and_then(|description| {
+            let size = description.shape.byte_size();
+            let storage =
+                Storage::filled(size, |bytes| entry.read_exact(bytes).map_err(malformed))?;
+            // Reaching the end is what checks the entry's checksum.
+            ensure!(
+                entry.read(&mut [0]).map_err(malformed)? == 0,
+                "the entry is longer than stated"
+            );
+            description.into_array(Some(name.clone()), Arc::new(storage), 0..size)
+        });
+        array.map_err(|error| error.context(format_args!("`{name}`")))
+    });
+    arrays.collect()
+}
+
+/// Writes an uncompressed `.npz` archive whose entries are `arr_0`, `arr_1` and so on.
+pub fn write_npz(writer: impl Write + Seek, arrays: &[&ArrayLiteral]) -> Result<()> {
+    fn failed(error: impl Display) -> Error {
+        Error::invalid_argument(format!("cannot write the archive: {error}"))
+    }
+    let mut archive = ZipWriter::new(writer);
+    for (index, array) in arrays.iter().enumerate() {
+        let (element_type, bytes) = (array.element_type(), array.bytes());
+        let descriptor = match type_code(element_type) {
+            Some(code) if element_type.byte_size() > 1 => format!("'<{code}'"),
+            Some(code) => format!("'|{code}'"),
+            None => format!("'|V{}'", element_type.byte_size()),
+        };
+        let type_descriptor = descriptor.parse().map_err(failed)?;
+        let header =
+            Header { type_descriptor, layout: Layout::Standard, shape: array.dims().into() };
+        let options = SimpleFileOptions::default()
+            .compression_method(CompressionMethod::Stored)
+            .large_file(bytes.len() >= 1 << 31);
+        archive.start_file(format!("arr_{index}.npy"), options).map_err(failed)?;
+        header.write(&mut archive).map_err(failed)?;
+        archive.write_all(bytes).map_err(failed)?;
+    }
+    archive.finish().map_err(failed)?.flush().map_err(io_error)
+}
