@@ -4,9 +4,20 @@
 //! is an implementation detail of `hlojit`, which pins its exact version.
 
 pub mod collective;
+mod contraction;
+mod convolution;
+mod fft;
 mod isa;
 pub mod linalg;
+mod rows;
+mod sort;
+#[cfg(test)]
+mod testing;
 mod threads;
 
+pub use contraction::{Axis, Contraction, Scalar};
+pub use convolution::{Convolution, WindowAxis};
+pub use fft::{Fft, FftKind};
 pub use isa::{InstructionSet, UnknownInstructionSet};
+pub use sort::{Encoding, Precedes, Sort, TopK};
 pub use threads::{Cancellation, Interrupted, ThreadPool, Workers, default_thread_count};

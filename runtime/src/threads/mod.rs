@@ -1,5 +1,6 @@
 //! Running chunks of work on several threads, and stopping them.
 
+mod block;
 mod cancellation;
 mod fork;
 mod pool;
@@ -10,6 +11,7 @@ use std::any::Any;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub(crate) use block::{THREAD_BLOCK_BYTES, with_thread_block};
 pub use cancellation::Cancellation;
 pub use pool::{ThreadPool, default_thread_count};
 
@@ -57,6 +59,11 @@ impl<'a> Workers<'a> {
     /// The calling thread alone.
     pub fn serial(cancellation: &'a Cancellation) -> Self {
         Self { pool: None, cancellation }
+    }
+
+    /// How many threads may take part. No result's bits may depend on it.
+    pub fn threads(&self) -> usize {
+        self.pool.map_or(1, ThreadPool::threads)
     }
 
     /// The flag that is polled between chunks.

@@ -1,0 +1,369 @@
+//! The loops around the microkernel: blocks of terms, groups of rows, then panels of columns.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::microkernel::{
+    CACHE_LINE, LANEWISE, Lookahead, PARTIAL, Panel, STEPS_PER_PREFETCH, TILE_ROWS, WHOLE,
+};
+use super::pack::{Block, Packing, rotate_odd_rows, run_length};
+use super::plan::{BLOCK_BYTES, GROUP_ROWS, MAX_BLOCK_COLUMNS, MAX_BLOCK_TERMS, Plan};
+use super::schedule::{Piece, Schedule};
+use super::space::{A, B, C, Space, fill_evenly};
+use crate::threads::with_thread_block;
+use crate::{Interrupted, Workers};
+
+/// The widest panel, in bytes.
+const PANEL_BYTES: usize = 256;
+/// A `B` that is smaller than this is probably in a cache already.
+const PREFETCH_FROM_BYTES: usize = 512 << 10;
+
+/// What a thread keeps in its block.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Buffers {
+    /// Panels are a line further apart than their size, so that they fall in different cache sets.
+    packed_b: [u8; BLOCK_BYTES + MAX_BLOCK_COLUMNS / 2 * CACHE_LINE],
+    packed_a: [u8; GROUP_ROWS * MAX_BLOCK_TERMS * 8],
+    staged_c: [u8; GROUP_ROWS * PANEL_BYTES],
+    terms: Offsets<MAX_BLOCK_TERMS>,
+    rows: Offsets<GROUP_ROWS>,
+    columns: Offsets<MAX_BLOCK_COLUMNS>,
+    packed_steps: [[isize; MAX_BLOCK_TERMS]; 2],
+    packed_a_rows: [isize; GROUP_ROWS],
+    staged_c_rows: [isize; GROUP_ROWS],
+}
+
+// SAFETY: it is made of integers, in arrays whose sizes leave no padding.
+unsafe impl Zeroable for Buffers {}
+// SAFETY: as above.
+unsafe impl Pod for Buffers {}
+
+/// The offsets of a range of a space in two arrays, remembered while the range stays the same.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Offsets<const N: usize> {
+    range: [usize; 2],
+    tables: [[isize; N]; 2],
+}
+
+impl<const N: usize> Offsets<N> {
+    fn of(&mut self, space: &Space, arrays: [usize; 2], range: Range<usize>) -> [&[isize]; 2] {
+        if self.range != [range.start, range.end] {
+            self.range = [range.start, range.end];
+            for (table, array) in self.tables.iter_mut().zip(arrays) {
+                space.fill(array, range.start, &mut table[..range.len()]);
+            }
+        }
+        [&self.tables[0][..range.len()], &self.tables[1][..range.len()]]
+    }
+}
+
+/// One run of a plan.
+pub(super) struct Execution<'a> {
+    plan: &'a Plan,
+    sum_parts: usize,
+    a: *const u8,
+    b: *const u8,
+    c: *mut u8,
+    /// The dense results of the parts of a split sum.
+    partials: *mut u8,
+    workers: &'a Workers<'a>,
+    least_exponents: [AtomicU8; 2],
+}
+
+// SAFETY: operands are only read, and each element of the results belongs to one chunk.
+unsafe impl Sync for Execution<'_> {}
+
+impl<'a> Execution<'a> {
+    /// # Safety
+    /// That of [`super::Contraction::run`], for as long as the execution lives.
+    pub unsafe fn new(
+        plan: &'a Plan,
+        sum_parts: usize,
+        [lhs, rhs]: [*const u8; 2],
+        c: *mut u8,
+        partials: *mut u8,
+        workers: &'a Workers<'a>,
+    ) -> Self {
+        let (a, b) = if plan.swapped { (rhs, lhs) } else { (lhs, rhs) };
+        Self {
+            plan,
+            sum_parts,
+            a,
+            b,
+            c,
+            partials,
+            workers,
+            least_exponents: [u8::MAX; 2].map(AtomicU8::new),
+        }
+    }
+
+    /// Computes the result, unless it turns out that the kernels [might flush](Self::might_flush).
+    pub fn run(&self) -> Result<(), Interrupted> {
+        let schedule = Schedule::new(self.plan, self.sum_parts, self.workers.threads());
+        self.workers.run(schedule.chunks, &|chunk| {
+            with_thread_block(|buffers| self.run_chunk(&schedule, chunk, buffers));
+        })?;
+        self.workers.check()?;
+        if self.sum_parts > 1 && !self.might_flush() {
+            with_thread_block(|buffers| self.add_partials(buffers));
+        }
+        Ok(())
+    }
+
+    /// Whether kernels that flush denormals have met one, or operands whose sums could be one.
+    ///
+    /// Products of bf16 numbers are multiples of the product of their last places, which are 7
+    /// binades below their exponents. If that is a normal number, so is every non-zero sum.
+    pub fn might_flush(&self) -> bool {
+        let [a, b] = self.least_exponents.each_ref().map(|least| i32::from(least.load(Relaxed)));
+        a == 0 || b == 0 || (a - 127 - 7) + (b - 127 - 7) < -126
+    }
+
+    fn run_chunk(&self, schedule: &Schedule, chunk: usize, buffers: &mut Buffers) {
+        let plan = self.plan;
+        let lane_bytes = plan.kernels.lane_bytes as isize;
+        (buffers.terms.range, buffers.rows.range, buffers.columns.range) = ([0; 2], [0; 2], [0; 2]);
+        let steps = plan.block_terms.min(plan.terms.size) / plan.kernels.terms_per_lane;
+        if plan.a.packing.is_some() {
+            fill_evenly(&mut buffers.packed_steps[A][..steps], 0, GROUP_ROWS as isize * lane_bytes);
+            fill_evenly(&mut buffers.packed_a_rows, 0, lane_bytes);
+        }
+        if plan.b.packing.is_some() {
+            fill_evenly(
+                &mut buffers.packed_steps[B][..steps],
+                0,
+                self.packed_width() as isize * lane_bytes,
+            );
+        }
+        let b_elements =
+            plan.terms.size.saturating_mul(plan.columns.size).saturating_mul(plan.batches.size);
+        let prefetches =
+            plan.b.packing.is_some() && b_elements >= PREFETCH_FROM_BYTES / plan.b.element_bytes;
+
+        for index in schedule.pieces_of(chunk) {
+            let piece = schedule.piece(index);
+            let mut start = piece.terms.start;
+            loop {
+                let end = piece.terms.end.min(start + plan.block_terms);
+                let is_last = end == piece.terms.end;
+                let mut lookahead = if prefetches && !is_last {
+                    self.lookahead(&piece, &piece, end)
+                } else if prefetches && index + 1 < schedule.pieces {
+                    let next = schedule.piece(index + 1);
+                    self.lookahead(&piece, &next, next.terms.start)
+                } else {
+                    Lookahead::default()
+                };
+                if !self.run_block(&piece, start..end, &mut lookahead, buffers) {
+                    return;
+                }
+                if is_last {
+                    break;
+                }
+                start = end;
+            }
+        }
+    }
+
+    fn packed_width(&self) -> usize {
+        let kernels = self.plan.kernels;
+        kernels.panel_width().min(self.plan.columns.size.next_multiple_of(kernels.lanes))
+    }
+
+    /// Prefetches the block of `next` that starts at `term`, over the time of a block of `present`.
+    fn lookahead(&self, present: &Piece, next: &Piece, term: usize) -> Lookahead {
+        let plan = self.plan;
+        let terms = (&plan.terms, plan.block_terms.min(next.terms.end - term));
+        let columns = (&plan.columns, next.columns.len());
+        let ((across, rows), (along, length)) = match plan.b.packing {
+            Some(Packing::Copy) => (terms, columns),
+            Some(Packing::Transpose) => (columns, terms),
+            _ => return Lookahead::default(),
+        };
+        if along.run(B, plan.b.element_bytes) < length {
+            return Lookahead::default();
+        }
+        let offset = plan.batches.offsets(next.batch)[B]
+            + plan.terms.offsets(term)[B]
+            + plan.columns.offsets(next.columns.start)[B];
+        let row = self.b.wrapping_offset(offset);
+        let row_bytes = length * plan.b.element_bytes + row.addr() % CACHE_LINE;
+        let tiles = present.rows.len().div_ceil(TILE_ROWS)
+            * present.columns.len().div_ceil(self.packed_width());
+        let rounds =
+            tiles * (plan.block_terms / plan.kernels.terms_per_lane).div_ceil(STEPS_PER_PREFETCH);
+        Lookahead {
+            row: row.wrapping_sub(row.addr() % CACHE_LINE),
+            rows,
+            row_stride: across.inner.strides[B],
+            row_bytes,
+            position: 0,
+            lines_per_round: (rows * row_bytes.div_ceil(CACHE_LINE))
+                .div_ceil(rounds)
+                .min(STEPS_PER_PREFETCH),
+        }
+    }
+
+    /// Adds some of a piece's terms to its result, and says whether the run is to go on.
+    fn run_block(
+        &self,
+        piece: &Piece,
+        terms: Range<usize>,
+        lookahead: &mut Lookahead,
+        buffers: &mut Buffers,
+    ) -> bool {
+        let plan = self.plan;
+        let kernels = plan.kernels;
+        let (width, lane_bytes) = (self.packed_width(), kernels.lane_bytes);
+        let accumulate = terms.start > piece.terms.start;
+        let steps = terms.len() / kernels.terms_per_lane;
+        let batch = plan.batches.offsets(piece.batch);
+        let (a, b) = (self.a.wrapping_offset(batch[A]), self.b.wrapping_offset(batch[B]));
+        let [a_terms, b_terms] = buffers.terms.of(&plan.terms, [A, B], terms);
+        let [b_columns, c_columns] =
+            buffers.columns.of(&plan.columns, [B, C], piece.columns.clone());
+        let is_split = self.sum_parts > 1;
+        let c_is_dense = plan.columns.run(C, lane_bytes) == plan.columns.size;
+
+        let panel_bytes = steps * width * lane_bytes + CACHE_LINE;
+        if let Some(packing) = plan.b.packing {
+            assert!(b_columns.len().div_ceil(width) * panel_bytes <= buffers.packed_b.len());
+            let target = buffers.packed_b.as_mut_ptr();
+            let block = Block {
+                packing,
+                source: b,
+                terms: b_terms,
+                lanes: b_columns,
+                target,
+                width,
+                panel_bytes,
+            };
+            // SAFETY: the offsets are those of elements of `B`, and the panels fit, as asserted.
+            unsafe {
+                self.note_exponent(B, (plan.b.pack)(&block));
+                match (plan.complex, lane_bytes) {
+                    (false, _) => {}
+                    (true, 4) => rotate_odd_rows::<f32>(&block),
+                    (true, _) => rotate_odd_rows::<f64>(&block),
+                }
+            }
+        }
+
+        for first_row in piece.rows.clone().step_by(GROUP_ROWS) {
+            let rows = first_row..piece.rows.end.min(first_row + GROUP_ROWS);
+            let count = rows.len();
+            let [a_rows, c_rows] = buffers.rows.of(&plan.rows, [A, C], rows);
+            let (mut a, mut a_rows, mut a_steps) = (a, a_rows, a_terms);
+            if let Some(packing) = plan.a.packing {
+                let target = buffers.packed_a.as_mut_ptr();
+                let block = Block {
+                    packing,
+                    source: a,
+                    terms: a_terms,
+                    lanes: a_rows,
+                    target,
+                    width: GROUP_ROWS,
+                    panel_bytes,
+                };
+                // SAFETY: the offsets are those of elements of `A`, and any one panel fits.
+                self.note_exponent(A, unsafe { (plan.a.pack)(&block) });
+                (a, a_rows, a_steps) =
+                    (target, &buffers.packed_a_rows[..count], &buffers.packed_steps[A][..steps]);
+            }
+            if self.workers.check().is_err() || self.might_flush() {
+                return false;
+            }
+
+            for (index, c_columns) in c_columns.chunks(width).enumerate() {
+                let first_column = piece.columns.start + index * width;
+                let (b, b_steps) = match plan.b.packing {
+                    Some(_) => (
+                        buffers.packed_b[index * panel_bytes..].as_ptr(),
+                        &buffers.packed_steps[B][..steps],
+                    ),
+                    None => (b.wrapping_offset(b_columns[index * width]), b_terms),
+                };
+                let last = c_columns.len() - 1;
+                let (last_vector, last_lanes) =
+                    (last >> kernels.lanes.ilog2(), (last & (kernels.lanes - 1)) + 1);
+                let (mode, a) = match plan.lanewise {
+                    true => (LANEWISE, a.wrapping_add(first_column * lane_bytes)),
+                    false => (if last_lanes == kernels.lanes { WHOLE } else { PARTIAL }, a),
+                };
+                let multiply = kernels.multiply[last_vector][mode];
+                let c = self.c.wrapping_offset(batch[C] + c_columns[0]);
+                let mut panel =
+                    Panel { a, a_rows, a_steps, b, b_steps, c, c_rows, last_lanes, accumulate };
+
+                let is_staged =
+                    !is_split && !c_is_dense && run_length(c_columns, lane_bytes, width) <= last;
+                let dense_rows = &mut buffers.staged_c_rows[..count];
+                if is_split {
+                    fill_evenly(dense_rows, 0, (plan.columns.size * lane_bytes) as isize);
+                    let c = self.partial(piece.sum_part, piece.batch, first_row, first_column);
+                    panel = Panel { c, c_rows: dense_rows, ..panel };
+                } else if is_staged {
+                    fill_evenly(dense_rows, 0, PANEL_BYTES as isize);
+                    panel = Panel {
+                        c: buffers.staged_c.as_mut_ptr(),
+                        c_rows: dense_rows,
+                        accumulate: false,
+                        ..panel
+                    };
+                }
+                // SAFETY: the tables hold offsets of elements of the arrays or of our own buffers,
+                // and the plan reads in place only operands whose columns are adjacent.
+                unsafe { multiply(&panel, lookahead) };
+                if is_staged {
+                    for (staged, row) in buffers.staged_c.chunks(PANEL_BYTES).zip(c_rows) {
+                        let to = self.c.wrapping_offset(batch[C] + row);
+                        // SAFETY: these are the panel's elements of `C`.
+                        unsafe { (kernels.scatter)(staged.as_ptr(), to, c_columns, accumulate) };
+                    }
+                }
+            }
+        }
+        true
+    }
+
+    fn note_exponent(&self, array: usize, exponent: u8) {
+        if exponent < self.least_exponents[array].load(Relaxed) {
+            self.least_exponents[array].fetch_min(exponent, Relaxed);
+        }
+    }
+
+    fn partial(&self, part: usize, batch: usize, row: usize, column: usize) -> *mut u8 {
+        let Plan { batches, rows, columns, kernels, .. } = self.plan;
+        let index = ((part * batches.size + batch) * rows.size + row) * columns.size + column;
+        self.partials.wrapping_add(index * kernels.lane_bytes)
+    }
+
+    /// Adds up the parts of a split sum, in order, and moves the totals to `C`.
+    fn add_partials(&self, buffers: &mut Buffers) {
+        let Plan { batches, rows, columns, kernels, .. } = self.plan;
+        let elements = batches.size * rows.size * columns.size;
+        for part in 1..self.sum_parts {
+            // SAFETY: the workspace holds this many elements for each part.
+            unsafe { (kernels.accumulate)(self.partial(part, 0, 0, 0), self.partials, elements) };
+        }
+        for column in (0..columns.size).step_by(MAX_BLOCK_COLUMNS) {
+            let offsets =
+                &mut buffers.columns.tables[0][..MAX_BLOCK_COLUMNS.min(columns.size - column)];
+            columns.fill(C, column, offsets);
+            for batch in 0..batches.size {
+                for row in 0..rows.size {
+                    let to =
+                        self.c.wrapping_offset(batches.offsets(batch)[C] + rows.offsets(row)[C]);
+                    // SAFETY: these are elements of the first part and of `C`.
+                    unsafe {
+                        (kernels.scatter)(self.partial(0, batch, row, column), to, offsets, false)
+                    };
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! Tables of the compiled inner loops, one for each instruction set and arithmetic.
+
+use std::num::Wrapping;
+
+use half::{bf16, f16};
+
+use super::Scalar;
+use super::microkernel::{Lookahead, Panel};
+use super::pack::Block;
+use super::vector::{Number, Portable, Unchanged};
+use crate::InstructionSet;
+
+pub(super) type Multiply = unsafe fn(&Panel, &mut Lookahead);
+pub(super) type Pack = unsafe fn(&Block) -> u8;
+
+/// The inner loops that a plan calls.
+pub(super) struct Kernels {
+    pub lanes: usize,
+    pub lane_bytes: usize,
+    /// The terms of the sum that a packed lane holds.
+    pub terms_per_lane: usize,
+    /// Indexed by a panel's vectors less one, then by the microkernel's mode.
+    pub multiply: &'static [[Multiply; 3]],
+    pub packers: &'static [(Scalar, Pack)],
+    pub scatter: unsafe fn(*const u8, *mut u8, &[isize], bool),
+    pub accumulate: unsafe fn(*const u8, *mut u8, usize),
+}
+
+impl Kernels {
+    /// The kernels that sum in the real type `sum`, one term at a time.
+    pub fn plain(isa: InstructionSet, sum: Scalar) -> &'static Self {
+        use Scalar::*;
+        #[cfg(target_arch = "x86_64")]
+        if let Some(kernels) = super::x86::plain_kernels(isa, sum) {
+            return kernels;
+        }
+        let _ = isa;
+        type Int = Wrapping<i32>;
+        type Long = Wrapping<i64>;
+        match sum {
+            F64 => kernels!(portable, Portable<f64, 2>, f64, [1 2], F64: Unchanged<f64>),
+            S64 => kernels!(portable, Portable<Long, 1>, Long, [1 2], S64: Unchanged<i64>),
+            S32 => {
+                kernels!(portable, Portable<Int, 4>, Int, [1 2], S32: Unchanged<i32>, S8: i8, U8: u8)
+            }
+            _ => {
+                kernels!(portable, Portable<f32, 4>, f32, [1 2], F32: Unchanged<f32>, BF16: bf16, F16: f16)
+            }
+        }
+    }
+
+    /// The kernels, if any, that take two terms at a time from operands of these types.
+    pub fn paired(isa: InstructionSet, operands: [Scalar; 2]) -> Option<&'static Self> {
+        #[cfg(target_arch = "x86_64")]
+        return super::x86::paired_kernels(isa, operands);
+        #[cfg(not(target_arch = "x86_64"))]
+        {
+            let _ = (isa, operands);
+            None
+        }
+    }
+
+    pub fn packer(&self, source: Scalar) -> Option<Pack> {
+        self.packers.iter().find(|(scalar, _)| *scalar == source).map(|&(_, pack)| pack)
+    }
+
+    /// The columns of a whole panel.
+    pub fn panel_width(&self) -> usize {
+        self.lanes * self.multiply.len()
+    }
+}
+
+/// Stores, or adds, consecutive elements at the given byte offsets from `to`.
+///
+/// # Safety
+/// All of those elements are in bounds and aligned.
+pub(super) unsafe fn scatter<T: Number>(
+    from: *const u8,
+    to: *mut u8,
+    offsets: &[isize],
+    add: bool,
+) {
+    for (index, &offset) in offsets.iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let (value, to) =
+                (*from.cast::<T>().add(index), to.wrapping_offset(offset).cast::<T>());
+            *to = if add { *to + value } else { value };
+        }
+    }
+}
+
+/// Adds `count` consecutive elements to as many others.
+///
+/// # Safety
+/// All of those elements are in bounds and aligned.
+pub(super) unsafe fn accumulate<T: Number>(from: *const u8, to: *mut u8, count: usize) {
+    let (from, to) = (from.cast::<T>(), to.cast::<T>());
+    for index in 0..count {
+        // SAFETY: the caller's promise.
+        unsafe { *to.add(index) = *to.add(index) + *from.add(index) };
+    }
+}
+
+/// Defines a module in which the generic loops are compiled with the given target features.
+macro_rules! entry_points {
+    ($module:ident $(, $features:literal)?) => {
+        mod $module {
+            use $crate::contraction::microkernel::{self, Lookahead, Panel};
+            use $crate::contraction::pack::{self, Block};
+            use $crate::contraction::vector::{Arithmetic, Source};
+
+            $(#[target_feature(enable = $features)])?
+            pub unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: usize>(
+                panel: &Panel,
+                lookahead: &mut Lookahead,
+            ) {
+                // SAFETY: the caller's promise.
+                unsafe { microkernel::multiply::<A, VECTORS, MODE>(panel, lookahead) }
+            }
+
+            $(#[target_feature(enable = $features)])?
+            pub unsafe fn pack<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> u8 {
+                // SAFETY: the caller's promise.
+                unsafe { pack::pack::<A, S>(block) }
+            }
+        }
+    };
+}
+
+/// A [`Kernels`] from a module of entry points, an arithmetic, the type of its sums, the widths of
+/// its panels in vectors, and the operand types that it packs.
+macro_rules! kernels {
+    ($module:ident, $arithmetic:ty, $sum:ty, [$($vectors:literal)*], $($scalar:ident: $source:ty),*) => {{
+        use $crate::contraction::microkernel::{LANEWISE, PARTIAL, WHOLE};
+        use $crate::contraction::vector::{Arithmetic, Vector};
+        &const {
+            Kernels {
+                lanes: <$arithmetic as Arithmetic>::Vector::LANES,
+                lane_bytes: size_of::<$sum>(),
+                terms_per_lane: if <$arithmetic>::PAIRED { 2 } else { 1 },
+                multiply: &[$([
+                    $module::multiply::<$arithmetic, $vectors, WHOLE>,
+                    $module::multiply::<$arithmetic, $vectors, PARTIAL>,
+                    $module::multiply::<$arithmetic, $vectors, LANEWISE>,
+                ]),*],
+                packers: &[$((Scalar::$scalar, $module::pack::<$arithmetic, $source>)),*],
+                scatter: $crate::contraction::kernels::scatter::<$sum>,
+                accumulate: $crate::contraction::kernels::accumulate::<$sum>,
+            }
+        }
+    }};
+}
+
+pub(super) use {entry_points, kernels};
+
+entry_points!(portable);

@@ -1,0 +1,237 @@
+//! Choosing which axes become the rows and the columns of tiles, and how operands are read.
+
+use std::cmp::Reverse;
+
+use super::kernels::{Kernels, Pack};
+use super::microkernel::TILE_ROWS;
+use super::pack::Packing;
+use super::space::{A, B, C, Loop, Space};
+use super::{Axis, Scalar};
+
+/// The rows that are multiplied by one panel after another.
+pub(super) const GROUP_ROWS: usize = 48;
+pub(super) const MAX_BLOCK_TERMS: usize = 512;
+pub(super) const MAX_BLOCK_COLUMNS: usize = 1024;
+/// A block of `B`. It stays in the second-level cache beside the next one.
+pub(super) const BLOCK_BYTES: usize = 256 << 10;
+
+/// How an operand reaches the microkernel.
+#[derive(Clone, Copy)]
+pub(super) struct Operand {
+    pub element_bytes: usize,
+    pub pack: Pack,
+    /// `None` if it is read in place.
+    pub packing: Option<Packing>,
+}
+
+/// A contraction as a batch of matrix products `C[row, column] = sum A[row, term] * B[term, column]`.
+pub(super) struct Plan {
+    pub kernels: &'static Kernels,
+    /// Whether `A` is the right operand.
+    pub swapped: bool,
+    /// Whether `A` varies along the columns too.
+    pub lanewise: bool,
+    /// Whether terms and columns alternate between real and imaginary parts.
+    pub complex: bool,
+    pub a: Operand,
+    pub b: Operand,
+    pub batches: Space,
+    pub rows: Space,
+    pub columns: Space,
+    pub terms: Space,
+    pub block_terms: usize,
+    pub block_panels: usize,
+    /// A rough count of processor cycles.
+    pub cost: f64,
+}
+
+/// What [`Plan::best`] plans.
+pub(super) struct Problem<'a> {
+    pub kernels: &'static Kernels,
+    pub operands: [Scalar; 2],
+    pub result: Scalar,
+    pub outputs: &'a [Axis],
+    pub sums: &'a [Axis],
+}
+
+impl Plan {
+    /// The cheapest plan, if the kernels suit the problem.
+    pub fn best(problem: &Problem) -> Option<Self> {
+        let mut best: Option<Self> = None;
+        for swapped in [false, true] {
+            let mut outputs = problem.loops(problem.outputs, swapped);
+            outputs.sort_by_key(|output| Reverse(output.strides[C].unsigned_abs()));
+            let mut sums = problem.loops(problem.sums, swapped);
+            sums.sort_by_key(|sum| Reverse(sum.strides[B].unsigned_abs()));
+            let mut consider = |lanewise, is_column: &dyn Fn(usize) -> bool| {
+                let plan = Self::new(problem, swapped, lanewise, &outputs, &sums, is_column);
+                best = best.take().into_iter().chain(plan).min_by(|x, y| x.cost.total_cmp(&y.cost));
+            };
+
+            let only_in_b = |index: usize| outputs[index].strides[A] == 0;
+            consider(false, &only_in_b);
+            // One axis alone may be read in place where several have gaps between them.
+            let mut candidates = (0..outputs.len()).filter(|&index| only_in_b(index));
+            if let (Some(innermost), Some(_)) = (candidates.next_back(), candidates.next()) {
+                consider(false, &|index| index == innermost);
+            }
+            let lane_bytes = problem.kernels.lane_bytes as isize;
+            if let Some(adjacent) =
+                outputs.iter().rposition(|output| output.strides[A] == lane_bytes)
+            {
+                consider(true, &|index| index == adjacent);
+            }
+        }
+        best
+    }
+
+    fn new(
+        problem: &Problem,
+        swapped: bool,
+        lanewise: bool,
+        outputs: &[Loop],
+        sums: &[Loop],
+        is_column: &dyn Fn(usize) -> bool,
+    ) -> Option<Self> {
+        let kernels = problem.kernels;
+        let complex = problem.result != problem.result.real();
+        let operand = |index: usize| {
+            let scalar = problem.operands[index ^ usize::from(swapped)].real();
+            Some(Operand {
+                element_bytes: scalar.bytes(),
+                pack: kernels.packer(scalar)?,
+                packing: None,
+            })
+        };
+        let (a, b) = (operand(A)?, operand(B)?);
+        if lanewise && (complex || a.element_bytes != kernels.lane_bytes) {
+            return None;
+        }
+
+        let part = kernels.lane_bytes as isize;
+        let parts = |strides| complex.then_some(Loop { size: 2, strides });
+        let select = |column: bool, in_b: Option<bool>| {
+            let wanted = move |(index, output): &(usize, &Loop)| {
+                is_column(*index) == column
+                    && in_b.is_none_or(|in_b| in_b == (output.strides[B] != 0))
+            };
+            outputs.iter().enumerate().filter(wanted).map(|(_, output)| *output)
+        };
+        let terms = Space::new(sums.iter().copied().chain(parts([part, 0, 0])));
+        if !terms.inner.size.is_multiple_of(kernels.terms_per_lane) {
+            return None;
+        }
+        let mut plan = Self {
+            kernels,
+            swapped,
+            lanewise,
+            complex,
+            a,
+            b,
+            batches: Space::new(select(false, Some(true))),
+            rows: Space::new(select(false, Some(false))),
+            columns: Space::new(select(true, None).chain(parts([0, part, part]))),
+            terms,
+            block_terms: 0,
+            block_panels: 0,
+            cost: 0.0,
+        };
+        plan.choose_blocks();
+        Some(plan)
+    }
+
+    /// Whether the columns are so far apart in `C` that tiles are stored element by element.
+    fn scatters(&self) -> bool {
+        let run = self.columns.run(C, self.kernels.lane_bytes);
+        run < self.columns.size && !run.is_multiple_of(self.kernels.panel_width())
+    }
+
+    /// Decides what is packed and in which blocks, and estimates the cost.
+    fn choose_blocks(&mut self) {
+        let Kernels { lanes, lane_bytes, terms_per_lane, .. } = *self.kernels;
+        let (rows, columns, terms) = (self.rows.size, self.columns.size, self.terms.size);
+        let term_stride = |array: usize| self.terms.inner.strides[array].unsigned_abs();
+
+        // Packing pays for rows that would compete for the same sets of the cache, if they are reused.
+        let b_is_usable = !self.complex
+            && self.b.element_bytes == lane_bytes
+            && self.columns.run(B, lane_bytes) == columns;
+        let b_is_compact = term_stride(B) <= 512;
+        let b_in_place =
+            b_is_usable && rows <= if b_is_compact { 4 * GROUP_ROWS } else { 2 * TILE_ROWS };
+        let a_is_scattered =
+            !self.lanewise && term_stride(A) >= 1024 && self.rows.run(A, lane_bytes) >= lanes;
+        let a_in_place = self.a.element_bytes == lane_bytes && !a_is_scattered;
+
+        let most_terms = match () {
+            // Few rows at a time, each read for long, suit the processor's prefetcher.
+            () if b_in_place && !b_is_compact => 32,
+            () if self.lanewise => 64,
+            () => 256 * terms_per_lane,
+        };
+        let term_blocks = terms.div_ceil(most_terms).max(1);
+        self.block_terms = terms.div_ceil(term_blocks).max(1).next_multiple_of(16).min(most_terms);
+        let column_bytes = self.block_terms / terms_per_lane * lane_bytes;
+        self.block_panels =
+            (BLOCK_BYTES / column_bytes).min(MAX_BLOCK_COLUMNS) / self.kernels.panel_width();
+
+        let (a_packing, a_cost) = self.cheapest_packing(&self.rows, A, self.a.element_bytes);
+        let (b_packing, b_cost) = self.cheapest_packing(&self.columns, B, self.b.element_bytes);
+        self.a.packing = (!a_in_place).then_some(a_packing);
+        self.b.packing = (!b_in_place).then_some(b_packing);
+
+        let vectors = columns.div_ceil(lanes) as f64;
+        let panels = columns.div_ceil(self.kernels.panel_width());
+        let tiles = rows.div_ceil(TILE_ROWS) as f64 * panels as f64;
+        // A step of a tile takes at least the latency of a multiplication.
+        let step = (rows as f64 * vectors * if self.lanewise { 1.5 } else { 1.0 }).max(5.0 * tiles);
+        let stores =
+            rows as f64 * if self.scatters() { 2.0 * columns as f64 } else { 2.0 * vectors };
+        let product = step * (terms / terms_per_lane) as f64
+            + (stores + 20.0 * tiles + 150.0) * term_blocks as f64
+            + if a_in_place { 0.0 } else { a_cost * panels.div_ceil(self.block_panels) as f64 }
+            + if b_in_place { 0.0 } else { b_cost };
+        self.cost = product * self.batches.size as f64;
+    }
+
+    /// How best to pack `array` with `across` in the lanes, and the cycles that takes.
+    fn cheapest_packing(
+        &self,
+        across: &Space,
+        array: usize,
+        element_bytes: usize,
+    ) -> (Packing, f64) {
+        let lanes = self.kernels.lanes;
+        let vectors = |space: &Space| {
+            let run = space.run(array, element_bytes).max(1);
+            (space.size / run * run.div_ceil(lanes)) as f64
+        };
+        let (width, terms) = (across.size as f64, self.terms.size as f64);
+        let mut best =
+            (Packing::Gather, terms * (1.5 * width + 10.0 * (width / lanes as f64).ceil()));
+        let copy = 4.0 * terms * vectors(across);
+        if copy < best.1 {
+            best = (Packing::Copy, copy);
+        }
+        let transpose = 8.0 * across.size.next_multiple_of(lanes) as f64 * vectors(&self.terms);
+        if transpose < best.1 && self.terms.run(array, element_bytes) > 1 {
+            best = (Packing::Transpose, transpose);
+        }
+        best
+    }
+}
+
+impl Problem<'_> {
+    fn loops(&self, axes: &[Axis], swapped: bool) -> Vec<Loop> {
+        let in_bytes = |axis: &Axis| {
+            let lhs = axis.lhs * self.operands[0].bytes() as isize;
+            let rhs = axis.rhs * self.operands[1].bytes() as isize;
+            let result = axis.result * self.result.bytes() as isize;
+            Loop {
+                size: axis.size,
+                strides: if swapped { [rhs, lhs, result] } else { [lhs, rhs, result] },
+            }
+        };
+        axes.iter().filter(|axis| axis.size != 1).map(in_bytes).collect()
+    }
+}

@@ -1,0 +1,192 @@
+//! Contractions against a loop over every index, on small whole numbers, for which sums are exact.
+
+use half::{bf16, f16};
+
+use super::*;
+use crate::testing::{Random, decode, encode};
+use crate::{Cancellation, ThreadPool};
+
+/// The strides of a dense array with the given letters, and its length.
+fn strides(letters: &str, size_of: impl Fn(char) -> usize) -> (impl Fn(char) -> isize, usize) {
+    let (mut table, mut length) = (Vec::new(), 1);
+    for letter in letters.chars().rev() {
+        table.push((letter, length as isize));
+        length *= size_of(letter);
+    }
+    (move |letter| table.iter().find(|entry| entry.0 == letter).map_or(0, |entry| entry.1), length)
+}
+
+struct Einsum {
+    outputs: Vec<Axis>,
+    sums: Vec<Axis>,
+    lengths: [usize; 3],
+}
+
+impl Einsum {
+    /// From a formula such as `ac,cb,ab`, with the sizes of `a`, `b` and so on.
+    fn new(formula: &str, sizes: &[usize]) -> Self {
+        let size_of = |letter: char| sizes[letter as usize - 'a' as usize];
+        let arrays: Vec<_> = formula.split(',').map(|letters| strides(letters, size_of)).collect();
+        let axis = |letter| {
+            let [lhs, rhs, result] = [0, 1, 2].map(|array| arrays[array].0(letter));
+            Axis { size: size_of(letter), lhs, rhs, result }
+        };
+        let in_result = |letter: &char| formula.rsplit(',').next().unwrap().contains(*letter);
+        let letters = || ('a'..).take(sizes.len());
+        Self {
+            outputs: letters().filter(in_result).map(axis).collect(),
+            sums: letters().filter(|letter| !in_result(letter)).map(axis).collect(),
+            lengths: [0, 1, 2].map(|array| arrays[array].1),
+        }
+    }
+
+    fn expected(&self, lhs: &[[f64; 2]], rhs: &[[f64; 2]]) -> Vec<[f64; 2]> {
+        let mut result = vec![[0.0; 2]; self.lengths[2]];
+        let axes = [&self.outputs[..], &self.sums].concat();
+        for mut index in 0..axes.iter().map(|axis| axis.size).product() {
+            let (mut l, mut r, mut o) = (0, 0, 0);
+            for axis in &axes {
+                let step = (index % axis.size) as isize;
+                (l, r, o) = (l + step * axis.lhs, r + step * axis.rhs, o + step * axis.result);
+                index /= axis.size;
+            }
+            let ([a, b], [c, d]) = (lhs[l as usize], rhs[r as usize]);
+            result[o as usize][0] += a * c - b * d;
+            result[o as usize][1] += a * d + b * c;
+        }
+        result
+    }
+
+    fn run(
+        &self,
+        isa: InstructionSet,
+        types: [Scalar; 2],
+        operands: [&[[f64; 2]]; 2],
+        threads: usize,
+    ) -> Vec<[f64; 2]> {
+        let contraction = Contraction::new(isa, types, &self.outputs, &self.sums).unwrap();
+        let operands = [0, 1].map(|index| encode(types[index], operands[index]));
+        let mut result = encode(types[0].sum(), &vec![[99.0; 2]; self.lengths[2]]);
+        let mut workspace = vec![u64::MAX; contraction.workspace_bytes().div_ceil(8)];
+        let (pool, cancellation) = (ThreadPool::new(threads), Cancellation::new());
+        let operands = operands.each_ref().map(|operand| operand.as_ptr().cast());
+        let workers = Workers::new(&pool, &cancellation);
+        // SAFETY: the arrays are dense, with the lengths that the axes were made from.
+        unsafe {
+            contraction.run(
+                operands,
+                result.as_mut_ptr().cast(),
+                workspace.as_mut_ptr().cast(),
+                &workers,
+            )
+        }
+        .unwrap();
+        decode(types[0].sum(), &result, self.lengths[2])
+    }
+}
+
+fn check(formula: &str, sizes: &[usize], types: [Scalar; 2], random: &mut Random) {
+    let einsum = Einsum::new(formula, sizes);
+    let [lhs, rhs] = [0, 1].map(|index| random.numbers(types[index], einsum.lengths[index]));
+    let expected = einsum.expected(&lhs, &rhs);
+    for isa in InstructionSet::supported() {
+        let actual = einsum.run(isa, types, [&lhs, &rhs], 1 + random.below(3));
+        assert!(actual == expected, "{formula} {sizes:?} {types:?} {isa}");
+    }
+}
+
+const TYPES: [[Scalar; 2]; 12] = {
+    use Scalar::*;
+    [
+        [F32; 2],
+        [F64; 2],
+        [BF16; 2],
+        [F16; 2],
+        [F32, BF16],
+        [S8; 2],
+        [U8, S8],
+        [S32, U8],
+        [S32; 2],
+        [S64; 2],
+        [C64; 2],
+        [C128; 2],
+    ]
+};
+
+#[test]
+fn any_order_of_axes_in_every_type() {
+    let mut random = Random::new(1);
+    for round in 0..360 {
+        let arrays = [["abc", "acd", "abd"], ["abce", "cde", "abd"], ["ab", "bcde", "acde"]]
+            [random.below(3)];
+        let shuffled = arrays.map(|letters| {
+            let mut letters: Vec<_> = letters.chars().collect();
+            random.shuffle(&mut letters);
+            String::from_iter(letters)
+        });
+        let count = if arrays[0] == "abc" { 4 } else { 5 };
+        let mut sizes: Vec<_> = (0..count).map(|_| 1 + random.below(4)).collect();
+        for _ in 0..2 {
+            sizes[random.below(count)] = [7, 16, 18, 33, 50, 70][random.below(6)];
+        }
+        check(&shuffled.join(","), &sizes, TYPES[round % TYPES.len()], &mut random);
+    }
+}
+
+#[test]
+fn sizes_beyond_one_block() {
+    let mut random = Random::new(2);
+    let shapes = [
+        [101, 17, 530],
+        [13, 1100, 34],
+        [3, 300, 70],
+        [9, 20, 4100],
+        [260, 14, 20],
+        [14, 270, 258],
+    ];
+    for formula in ["ac,cb,ab", "ca,bc,ab", "ca,cb,ba"] {
+        for (index, sizes) in shapes.iter().enumerate() {
+            check(formula, sizes, TYPES[0], &mut random);
+            check(formula, sizes, TYPES[[2, 1, 5, 10, 3, 2][index]], &mut random);
+        }
+    }
+}
+
+#[test]
+fn empty_sums_are_zero_and_empty_results_untouched() {
+    for types in TYPES {
+        check("ac,cb,ab", &[20, 70, 0], types, &mut Random::new(3));
+        check("ac,cb,ab", &[0, 5, 3], types, &mut Random::new(3));
+    }
+}
+
+#[test]
+fn the_bits_do_not_depend_on_the_thread_count() {
+    let mut random = Random::new(4);
+    for sizes in [[70, 150, 300], [10, 30, 5000]] {
+        let einsum = Einsum::new("ac,cb,ab", &sizes);
+        let mut fractions =
+            |length| (0..length).map(|_| [random.below(999) as f64 / 7.0, 0.0]).collect::<Vec<_>>();
+        let (lhs, rhs) = (fractions(einsum.lengths[0]), fractions(einsum.lengths[1]));
+        let run = |threads| einsum.run(InstructionSet::best(), TYPES[0], [&lhs, &rhs], threads);
+        assert!(run(1) == run(2) && run(1) == run(7));
+    }
+}
+
+#[test]
+fn narrow_floats_keep_denormal_operands_and_results() {
+    let einsum = Einsum::new("ac,cb,ab", &[96, 128, 32]);
+    let cases = [
+        (Scalar::BF16, bf16::from_bits(3).to_f64(), 2f64.powi(100)),
+        (Scalar::BF16, 2f64.powi(-70), 2f64.powi(-70)),
+        (Scalar::F16, f16::from_bits(1).to_f64(), 1.0),
+    ];
+    for (scalar, left, right) in cases {
+        let (lhs, rhs) =
+            (vec![[left, 0.0]; einsum.lengths[0]], vec![[right, 0.0]; einsum.lengths[1]]);
+        for isa in InstructionSet::supported() {
+            let actual = einsum.run(isa, [scalar; 2], [&lhs, &rhs], 2);
+            assert!(actual.iter().all(|value| value[0] == 32.0 * left * right), "{scalar:?} {isa}");
+        }
+    }
+}

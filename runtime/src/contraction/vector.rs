@@ -1,0 +1,223 @@
+//! The vector operations that kernels and packers are written in, and their portable form.
+
+use std::array;
+use std::num::Wrapping;
+
+use half::{bf16, f16};
+use num_traits::Zero;
+
+/// The most lanes that a [`Vector`] has.
+pub(super) const MAX_LANES: usize = 16;
+
+/// A register's worth of elements. Pointers need no alignment.
+///
+/// Every method of the traits in this file requires that the processor has the vector's
+/// instructions, and that the elements it is asked to read or write are in bounds.
+pub(super) trait Vector: Copy {
+    /// Selects the first lanes.
+    type Mask: Copy;
+    const LANES: usize;
+    const BYTES: usize = size_of::<Self>();
+
+    unsafe fn zero() -> Self;
+    unsafe fn splat(from: *const u8) -> Self;
+    unsafe fn load(from: *const u8) -> Self;
+    unsafe fn store(self, to: *mut u8);
+    unsafe fn mask(lanes: usize) -> Self::Mask;
+    /// Lanes outside the mask are zero.
+    unsafe fn load_masked(from: *const u8, mask: Self::Mask) -> Self;
+    unsafe fn store_masked(self, to: *mut u8, mask: Self::Mask);
+    /// The lanes of `self` and `other` in turn.
+    unsafe fn interleave(self, other: Self) -> [Self; 2];
+}
+
+/// What the lanes of a vector mean.
+pub(super) trait Arithmetic {
+    type Vector: Vector;
+    /// Whether a packed lane holds two consecutive terms of the sum, 16 bits each.
+    const PAIRED: bool = false;
+
+    unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    unsafe fn mul_add(a: Self::Vector, b: Self::Vector, sum: Self::Vector) -> Self::Vector;
+
+    /// Joins two widened vectors, if `PAIRED`.
+    #[inline(always)]
+    unsafe fn pair(even: Self::Vector, _odd: Self::Vector) -> Self::Vector {
+        even
+    }
+
+    /// Notes the smallest magnitude in `packed`, if `mul_add` flushes denormals. `seen` starts as zero.
+    #[inline(always)]
+    unsafe fn watch(seen: Self::Vector, _packed: Self::Vector) -> Self::Vector {
+        seen
+    }
+
+    /// The least biased exponent of the non-zero values that `watch` has seen.
+    #[inline(always)]
+    unsafe fn least_exponent(_seen: Self::Vector) -> u8 {
+        u8::MAX
+    }
+}
+
+/// An operand's element type, which widens to the lanes of `V`.
+pub(super) trait Source<V: Vector>: Copy + Default {
+    unsafe fn load(from: *const u8) -> V;
+
+    /// Loads fewer elements than a vector has lanes.
+    #[inline(always)]
+    unsafe fn load_first(from: *const u8, count: usize) -> V {
+        let mut staged = [Self::default(); MAX_LANES];
+        // SAFETY: the caller vouches for `count` elements, and `staged` holds a whole vector.
+        unsafe {
+            from.copy_to_nonoverlapping(staged.as_mut_ptr().cast(), count * size_of::<Self>());
+            Self::load(staged.as_ptr().cast())
+        }
+    }
+}
+
+/// An element that is as wide as a lane already.
+#[derive(Clone, Copy, Default)]
+#[repr(transparent)]
+pub(super) struct Unchanged<T>(T);
+
+impl<V: Vector, T: Copy + Default> Source<V> for Unchanged<T> {
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> V {
+        // SAFETY: the caller's promise.
+        unsafe { V::load(from) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const u8, count: usize) -> V {
+        // SAFETY: the caller's promise.
+        unsafe { V::load_masked(from, V::mask(count)) }
+    }
+}
+
+/// A type in which sums are accumulated.
+pub(super) trait Number: Copy + Default + Zero + std::ops::Mul<Output = Self> {
+    #[inline(always)]
+    fn multiply_add(self, other: Self, sum: Self) -> Self {
+        self * other + sum
+    }
+}
+
+impl Number for Wrapping<i32> {}
+impl Number for Wrapping<i64> {}
+
+macro_rules! float_numbers {
+    ($($float:ty),*) => {$(
+        impl Number for $float {
+            #[cfg(target_arch = "aarch64")]
+            #[inline(always)]
+            fn multiply_add(self, other: Self, sum: Self) -> Self {
+                self.mul_add(other, sum)
+            }
+        }
+    )*};
+}
+float_numbers!(f32, f64);
+
+/// A vector that the Rust compiler maps to whatever the target has.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Portable<T, const N: usize>([T; N]);
+
+impl<T: Number, const N: usize> Vector for Portable<T, N> {
+    type Mask = usize;
+    const LANES: usize = N;
+
+    #[inline(always)]
+    unsafe fn zero() -> Self {
+        Self([T::zero(); N])
+    }
+
+    #[inline(always)]
+    unsafe fn splat(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self([unsafe { from.cast::<T>().read_unaligned() }; N])
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe { from.cast::<Self>().read_unaligned() }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { to.cast::<Self>().write_unaligned(self) }
+    }
+
+    #[inline(always)]
+    unsafe fn mask(lanes: usize) -> usize {
+        lanes
+    }
+
+    #[inline(always)]
+    unsafe fn load_masked(from: *const u8, lanes: usize) -> Self {
+        // SAFETY: only lanes in the mask are read.
+        let read = |lane| unsafe { from.cast::<T>().add(lane).read_unaligned() };
+        Self(array::from_fn(|lane| if lane < lanes { read(lane) } else { T::zero() }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_masked(self, to: *mut u8, lanes: usize) {
+        for lane in (0..N).filter(|&lane| lane < lanes) {
+            // SAFETY: only lanes in the mask are written.
+            unsafe { to.cast::<T>().add(lane).write_unaligned(self.0[lane]) }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        let lane = |index: usize| [self, other][index % 2].0[index / 2];
+        [Self(array::from_fn(lane)), Self(array::from_fn(|index| lane(N + index)))]
+    }
+}
+
+impl<T: Number, const N: usize> Arithmetic for Portable<T, N> {
+    type Vector = Self;
+
+    #[inline(always)]
+    unsafe fn add(a: Self, b: Self) -> Self {
+        Self(array::from_fn(|lane| a.0[lane] + b.0[lane]))
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add(a: Self, b: Self, sum: Self) -> Self {
+        Self(array::from_fn(|lane| a.0[lane].multiply_add(b.0[lane], sum.0[lane])))
+    }
+}
+
+macro_rules! portable_sources {
+    ($($narrow:ty => $wide:ty: $widen:expr;)*) => {$(
+        impl Source<Portable<$wide, 4>> for $narrow {
+            #[inline(always)]
+            unsafe fn load(from: *const u8) -> Portable<$wide, 4> {
+                // SAFETY: the caller's promise.
+                Portable(unsafe { from.cast::<[Self; 4]>().read_unaligned() }.map($widen))
+            }
+        }
+    )*};
+}
+portable_sources! {
+    bf16 => f32: bf16::to_f32;
+    f16 => f32: f16::to_f32;
+    i8 => Wrapping<i32>: |value| Wrapping(value.into());
+    u8 => Wrapping<i32>: |value| Wrapping(value.into());
+}
+
+/// Asks for the cache line at `address`, which need not be valid, to be brought near.
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}

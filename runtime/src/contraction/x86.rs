@@ -1,0 +1,248 @@
+//! AVX2 and AVX-512 vectors, and the kernels made of them. Integers travel in float registers.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+use std::num::Wrapping;
+
+use half::{bf16, f16};
+
+use super::Scalar;
+use super::kernels::{Kernels, entry_points, kernels};
+use super::vector::{Arithmetic, Source, Unchanged, Vector};
+use crate::InstructionSet;
+
+/// Defines trait methods that consist of intrinsics.
+macro_rules! methods {
+    ($(fn $name:ident($($parameters:tt)*) $(-> $result:ty)? = $body:expr;)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($($parameters)*) $(-> $result)? {
+            // SAFETY: the caller vouches for the processor and for the pointers.
+            unsafe { $body }
+        }
+    )*};
+}
+
+impl Vector for __m512 {
+    type Mask = __mmask16;
+    const LANES: usize = 16;
+    methods! {
+        fn zero() -> Self = _mm512_setzero_ps();
+        fn splat(from: *const u8) -> Self = _mm512_set1_ps(from.cast::<f32>().read_unaligned());
+        fn load(from: *const u8) -> Self = _mm512_loadu_ps(from.cast());
+        fn store(self, to: *mut u8) = _mm512_storeu_ps(to.cast(), self);
+        fn mask(lanes: usize) -> u16 = _bzhi_u32(!0, lanes as u32) as u16;
+        fn load_masked(from: *const u8, mask: u16) -> Self = _mm512_maskz_loadu_ps(mask, from.cast());
+        fn store_masked(self, to: *mut u8, mask: u16) = _mm512_mask_storeu_ps(to.cast(), mask, self);
+        fn interleave(self, other: Self) -> [Self; 2] = {
+            let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+            [_mm512_permutex2var_ps(self, low, other), _mm512_permutex2var_ps(self, high, other)]
+        };
+    }
+}
+
+impl Vector for __m512d {
+    type Mask = __mmask8;
+    const LANES: usize = 8;
+    methods! {
+        fn zero() -> Self = _mm512_setzero_pd();
+        fn splat(from: *const u8) -> Self = _mm512_set1_pd(from.cast::<f64>().read_unaligned());
+        fn load(from: *const u8) -> Self = _mm512_loadu_pd(from.cast());
+        fn store(self, to: *mut u8) = _mm512_storeu_pd(to.cast(), self);
+        fn mask(lanes: usize) -> u8 = _bzhi_u32(!0, lanes as u32) as u8;
+        fn load_masked(from: *const u8, mask: u8) -> Self = _mm512_maskz_loadu_pd(mask, from.cast());
+        fn store_masked(self, to: *mut u8, mask: u8) = _mm512_mask_storeu_pd(to.cast(), mask, self);
+        fn interleave(self, other: Self) -> [Self; 2] = {
+            let low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
+            let high = _mm512_add_epi64(low, _mm512_set1_epi64(4));
+            [_mm512_permutex2var_pd(self, low, other), _mm512_permutex2var_pd(self, high, other)]
+        };
+    }
+}
+
+impl Vector for __m256 {
+    type Mask = __m256i;
+    const LANES: usize = 8;
+    methods! {
+        fn zero() -> Self = _mm256_setzero_ps();
+        fn splat(from: *const u8) -> Self = _mm256_set1_ps(from.cast::<f32>().read_unaligned());
+        fn load(from: *const u8) -> Self = _mm256_loadu_ps(from.cast());
+        fn store(self, to: *mut u8) = _mm256_storeu_ps(to.cast(), self);
+        fn mask(lanes: usize) -> __m256i =
+            _mm256_cmpgt_epi32(_mm256_set1_epi32(lanes as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        fn load_masked(from: *const u8, mask: __m256i) -> Self = _mm256_maskload_ps(from.cast(), mask);
+        fn store_masked(self, to: *mut u8, mask: __m256i) = _mm256_maskstore_ps(to.cast(), mask, self);
+        fn interleave(self, other: Self) -> [Self; 2] = {
+            let (low, high) = (_mm256_unpacklo_ps(self, other), _mm256_unpackhi_ps(self, other));
+            [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
+        };
+    }
+}
+
+impl Vector for __m256d {
+    type Mask = __m256i;
+    const LANES: usize = 4;
+    methods! {
+        fn zero() -> Self = _mm256_setzero_pd();
+        fn splat(from: *const u8) -> Self = _mm256_set1_pd(from.cast::<f64>().read_unaligned());
+        fn load(from: *const u8) -> Self = _mm256_loadu_pd(from.cast());
+        fn store(self, to: *mut u8) = _mm256_storeu_pd(to.cast(), self);
+        fn mask(lanes: usize) -> __m256i = __m256::mask(2 * lanes);
+        fn load_masked(from: *const u8, mask: __m256i) -> Self = _mm256_maskload_pd(from.cast(), mask);
+        fn store_masked(self, to: *mut u8, mask: __m256i) = _mm256_maskstore_pd(to.cast(), mask, self);
+        fn interleave(self, other: Self) -> [Self; 2] = {
+            let (low, high) = (_mm256_unpacklo_pd(self, other), _mm256_unpackhi_pd(self, other));
+            [_mm256_permute2f128_pd::<0x20>(low, high), _mm256_permute2f128_pd::<0x31>(low, high)]
+        };
+    }
+}
+
+macro_rules! float_arithmetic {
+    ($($vector:ty: $add:ident, $mul_add:ident;)*) => {$(
+        impl Arithmetic for $vector {
+            type Vector = Self;
+            methods! {
+                fn add(a: Self, b: Self) -> Self = $add(a, b);
+                fn mul_add(a: Self, b: Self, sum: Self) -> Self = $mul_add(a, b, sum);
+            }
+        }
+    )*};
+}
+float_arithmetic! {
+    __m512: _mm512_add_ps, _mm512_fmadd_ps;
+    __m512d: _mm512_add_pd, _mm512_fmadd_pd;
+    __m256: _mm256_add_ps, _mm256_fmadd_ps;
+    __m256d: _mm256_add_pd, _mm256_fmadd_pd;
+}
+
+/// Wrapping 32-bit integers.
+struct Integers<V>(V);
+/// Products of 16-bit integers, two to a lane, summed in 32 bits.
+struct ShortPairs<V>(V);
+
+macro_rules! integer_arithmetic {
+    ($($vector:ty: $bits:ident, $float:ident, $add:ident, $multiply:ident, $multiply_pairs:ident,
+       $shift:ident, $blend:expr;)*) => {$(
+        impl Arithmetic for Integers<$vector> {
+            type Vector = $vector;
+            methods! {
+                fn add(a: $vector, b: $vector) -> $vector = $float($add($bits(a), $bits(b)));
+                fn mul_add(a: $vector, b: $vector, sum: $vector) -> $vector =
+                    Self::add($float($multiply($bits(a), $bits(b))), sum);
+            }
+        }
+
+        impl Arithmetic for ShortPairs<$vector> {
+            type Vector = $vector;
+            const PAIRED: bool = true;
+            methods! {
+                fn add(a: $vector, b: $vector) -> $vector = Integers::<$vector>::add(a, b);
+                fn mul_add(a: $vector, b: $vector, sum: $vector) -> $vector =
+                    Self::add($float($multiply_pairs($bits(a), $bits(b))), sum);
+                fn pair(even: $vector, odd: $vector) -> $vector =
+                    $float($blend($bits(even), $shift::<16>($bits(odd))));
+            }
+        }
+    )*};
+}
+integer_arithmetic! {
+    __m512: _mm512_castps_si512, _mm512_castsi512_ps, _mm512_add_epi32, _mm512_mullo_epi32,
+        _mm512_madd_epi16, _mm512_slli_epi32, join_halves;
+    __m256: _mm256_castps_si256, _mm256_castsi256_ps, _mm256_add_epi32, _mm256_mullo_epi32,
+        _mm256_madd_epi16, _mm256_slli_epi32, _mm256_blend_epi16::<0xaa>;
+}
+
+methods! {
+    fn join_halves(low: __m512i, high: __m512i) -> __m512i = _mm512_mask_blend_epi16(0xaaaa_aaaa, low, high);
+}
+
+/// Products of bf16 numbers, two to a lane, summed in f32. The instruction flushes denormals.
+struct Bf16Pairs;
+
+impl Arithmetic for Bf16Pairs {
+    type Vector = __m512;
+    const PAIRED: bool = true;
+    methods! {
+        fn add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
+        fn mul_add(a: __m512, b: __m512, sum: __m512) -> __m512 =
+            _mm512_dpbf16_ps(sum, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b));
+        fn pair(even: __m512, odd: __m512) -> __m512 =
+            _mm512_or_ps(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(even))), odd);
+        // Doubling drops the sign, and negating makes the least non-zero magnitude the greatest.
+        fn watch(seen: __m512, packed: __m512) -> __m512 = {
+            let doubled = _mm512_slli_epi16::<1>(_mm512_castps_si512(packed));
+            let negated = _mm512_sub_epi16(_mm512_setzero_si512(), doubled);
+            _mm512_castsi512_ps(_mm512_max_epu16(_mm512_castps_si512(seen), negated))
+        };
+        fn least_exponent(seen: __m512) -> u8 = match transmute::<__m512, [u16; 32]>(seen).into_iter().max() {
+            None | Some(0) => u8::MAX,
+            Some(negated) => (negated.wrapping_neg() >> 8) as u8,
+        };
+    }
+}
+
+macro_rules! sources {
+    ($($narrow:ty => $vector:ty: |$from:ident| $load:expr;)*) => {$(
+        impl Source<$vector> for $narrow {
+            methods! { fn load($from: *const u8) -> $vector = $load; }
+        }
+    )*};
+}
+sources! {
+    bf16 => __m512: |from|
+        _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast()))));
+    f16 => __m512: |from| _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
+    i8 => __m512: |from| _mm512_castsi512_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())));
+    u8 => __m512: |from| _mm512_castsi512_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.cast())));
+    bf16 => __m256: |from|
+        _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast()))));
+    f16 => __m256: |from| _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
+    i8 => __m256: |from| _mm256_castsi256_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+    u8 => __m256: |from| _mm256_castsi256_ps(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
+}
+
+entry_points!(avx2, "avx2,fma,f16c,bmi2");
+entry_points!(avx512, "avx512f,avx512bw,avx512dq,avx512vl,bmi2");
+entry_points!(avx512_bf16, "avx512f,avx512bw,avx512dq,avx512vl,bmi2,avx512bf16");
+
+/// The kernels that sum in `sum`, which is real.
+pub(super) fn plain_kernels(isa: InstructionSet, sum: Scalar) -> Option<&'static Kernels> {
+    use {InstructionSet::*, Scalar::*};
+    Some(match (isa, sum) {
+        (Avx512, F32) => {
+            kernels!(avx512, __m512, f32, [1 2 3 4], F32: Unchanged<f32>, BF16: bf16, F16: f16)
+        }
+        (Avx512, F64) => kernels!(avx512, __m512d, f64, [1 2 3 4], F64: Unchanged<f64>),
+        (Avx512, S32) => {
+            kernels!(avx512, Integers<__m512>, Wrapping<i32>, [1 2 3 4], S32: Unchanged<i32>, S8: i8, U8: u8)
+        }
+        (Avx2, F32) => {
+            kernels!(avx2, __m256, f32, [1 2], F32: Unchanged<f32>, BF16: bf16, F16: f16)
+        }
+        (Avx2, F64) => kernels!(avx2, __m256d, f64, [1 2], F64: Unchanged<f64>),
+        (Avx2, S32) => {
+            kernels!(avx2, Integers<__m256>, Wrapping<i32>, [1 2], S32: Unchanged<i32>, S8: i8, U8: u8)
+        }
+        _ => return None,
+    })
+}
+
+/// The kernels that take two terms at a time from operands of these types.
+pub(super) fn paired_kernels(
+    isa: InstructionSet,
+    operands: [Scalar; 2],
+) -> Option<&'static Kernels> {
+    use {InstructionSet::*, Scalar::*};
+    Some(match (isa, operands) {
+        (Avx512, [BF16, BF16]) if is_x86_feature_detected!("avx512bf16") => {
+            kernels!(avx512_bf16, Bf16Pairs, f32, [1 2 3 4], BF16: bf16)
+        }
+        (Avx512, [S8 | U8, S8 | U8]) => {
+            kernels!(avx512, ShortPairs<__m512>, Wrapping<i32>, [1 2 3 4], S8: i8, U8: u8)
+        }
+        (Avx2, [S8 | U8, S8 | U8]) => {
+            kernels!(avx2, ShortPairs<__m256>, Wrapping<i32>, [1 2], S8: i8, U8: u8)
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,328 @@
+//! Fourier transforms over the last dimensions of an array, on `rustfft` and `realfft`.
+//!
+//! Plans, with their tables of twiddle factors, are made once and live on the heap.
+
+#[cfg(test)]
+mod tests;
+
+use std::slice;
+use std::sync::Arc;
+
+use bytemuck::{Pod, cast_slice_mut};
+use num_complex::Complex;
+use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
+use rustfft::{FftDirection, FftNum, FftPlanner};
+
+use crate::rows::{Rows, Shared};
+use crate::{Interrupted, Workers};
+
+/// The columns that are gathered and transformed together: whole cache lines of each row.
+const STRIP: usize = 8;
+
+/// Which transform. The inverse ones divide by the number of points.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FftKind {
+    /// Complex to complex.
+    Forward,
+    /// Complex to complex.
+    Inverse,
+    /// Real to the first `n / 2 + 1` frequencies of the last dimension.
+    RealForward,
+    /// From those frequencies to real.
+    RealInverse,
+}
+
+/// A plan for transforming each of a batch of arrays.
+pub struct Fft(Precision);
+
+enum Precision {
+    Single(Plan<f32>),
+    Double(Plan<f64>),
+}
+
+impl Fft {
+    /// The longest dimension, whose tables take gigabytes.
+    pub const MAX_LENGTH: usize = 1 << 28;
+
+    /// `lengths`, of which there is at least one, are those of the signal and are not zero.
+    pub fn new(kind: FftKind, double_precision: bool, batch: usize, lengths: &[usize]) -> Self {
+        Self(match double_precision {
+            false => Precision::Single(Plan::new(kind, batch, lengths)),
+            true => Precision::Double(Plan::new(kind, batch, lengths)),
+        })
+    }
+
+    /// The bytes of workspace that [`run`](Self::run) needs.
+    pub fn workspace_bytes(&self) -> usize {
+        match &self.0 {
+            Precision::Single(plan) => plan.workspace_bytes(),
+            Precision::Double(plan) => plan.workspace_bytes(),
+        }
+    }
+
+    /// Writes every element of the result.
+    ///
+    /// # Safety
+    /// The arrays are dense, aligned and disjoint. The workspace has its stated size and 16-byte
+    /// alignment.
+    pub unsafe fn run(
+        &self,
+        input: *const u8,
+        result: *mut u8,
+        workspace: *mut u8,
+        workers: &Workers,
+    ) -> Result<(), Interrupted> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match &self.0 {
+                Precision::Single(plan) => plan.run(input, result, workspace, workers),
+                Precision::Double(plan) => plan.run(input, result, workspace, workers),
+            }
+        }
+    }
+}
+
+enum RowTransform<T> {
+    Complex(Arc<dyn rustfft::Fft<T>>),
+    FromReal(Arc<dyn RealToComplex<T>>),
+    ToReal(Arc<dyn ComplexToReal<T>>),
+}
+
+/// The transform of a dimension other than the last.
+struct ColumnPass<T> {
+    transform: Arc<dyn rustfft::Fft<T>>,
+    /// The number of adjacent columns, which is also the stride within each.
+    width: usize,
+    strips: Rows,
+}
+
+struct Plan<T> {
+    row_transform: RowTransform<T>,
+    rows: Rows,
+    length: usize,
+    /// The length of a row of frequencies.
+    frequencies: usize,
+    column_passes: Vec<ColumnPass<T>>,
+    /// The workspace's first part, for frequencies that fit in neither the input nor the result.
+    spectrum_bytes: usize,
+    scale: Option<T>,
+}
+
+impl<T: FftNum + Pod> Plan<T> {
+    fn new(kind: FftKind, batch: usize, lengths: &[usize]) -> Self {
+        let (&length, leading) = lengths.split_last().expect("a transform has a dimension");
+        let is_inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
+        let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
+        let cost = |length: usize| length * (2 + length.ilog2() as usize / 2) + 30;
+        let mut planner = FftPlanner::new();
+
+        let (row_transform, frequencies, scratch) = match kind {
+            FftKind::Forward | FftKind::Inverse => {
+                let transform = planner.plan_fft(length, direction);
+                let scratch = transform.get_immutable_scratch_len();
+                (RowTransform::Complex(transform), length, scratch)
+            }
+            // These two overwrite their input, and so work on a copy.
+            FftKind::RealForward => {
+                let transform = RealFftPlanner::new().plan_fft_forward(length);
+                let scratch = length / 2 + 1 + transform.get_scratch_len();
+                (RowTransform::FromReal(transform), length / 2 + 1, scratch)
+            }
+            FftKind::RealInverse => {
+                let transform = RealFftPlanner::new().plan_fft_inverse(length);
+                let scratch = length / 2 + 1 + transform.get_scratch_len();
+                (RowTransform::ToReal(transform), length / 2 + 1, scratch)
+            }
+        };
+        let row_count = batch * leading.iter().product::<usize>();
+        let element_bytes = size_of::<Complex<T>>();
+
+        let mut column_passes = Vec::new();
+        let mut width = frequencies;
+        for &height in leading.iter().rev().filter(|&&height| height > 1) {
+            let transform = planner.plan_fft(height, direction);
+            let scratch = STRIP.min(width) * height + transform.get_inplace_scratch_len();
+            let count = row_count * frequencies / (height * width) * width.div_ceil(STRIP);
+            let strips = Rows::new(count, STRIP * cost(height), scratch * element_bytes);
+            column_passes.push(ColumnPass { transform, width, strips });
+            width *= height;
+        }
+
+        let has_spectrum = kind == FftKind::RealInverse && !column_passes.is_empty();
+        let spectrum_bytes = if has_spectrum { row_count * frequencies * element_bytes } else { 0 };
+        let points = lengths.iter().product::<usize>() as f64;
+        Self {
+            row_transform,
+            rows: Rows::new(row_count, cost(frequencies), scratch * element_bytes),
+            length,
+            frequencies,
+            column_passes,
+            spectrum_bytes: spectrum_bytes.next_multiple_of(64),
+            scale: T::from_f64(points.recip()).filter(|_| is_inverse),
+        }
+    }
+
+    fn workspace_bytes(&self) -> usize {
+        let passes = self.column_passes.iter().map(|pass| pass.strips.workspace_bytes());
+        self.spectrum_bytes + passes.fold(self.rows.workspace_bytes(), usize::max)
+    }
+
+    unsafe fn run(
+        &self,
+        mut input: *const u8,
+        result: *mut u8,
+        workspace: *mut u8,
+        workers: &Workers,
+    ) -> Result<(), Interrupted> {
+        let rows_come_last = matches!(self.row_transform, RowTransform::ToReal(_));
+        // SAFETY: the caller's promise. Rows, like strips, have elements of their own.
+        unsafe {
+            let (spectrum, workspace) = (workspace, workspace.wrapping_add(self.spectrum_bytes));
+            for pass in self.column_passes.iter().filter(|_| rows_come_last) {
+                pass.run(input.cast(), spectrum.cast(), workspace, workers)?;
+                input = spectrum;
+            }
+            let arrays = Shared::new((input, result));
+            self.rows.run(workspace, workers, |row, scratch| {
+                self.transform_row(arrays.get(), row, cast_slice_mut(scratch));
+            })?;
+            for pass in self.column_passes.iter().filter(|_| !rows_come_last) {
+                pass.run(result.cast(), result.cast(), workspace, workers)?;
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn transform_row(
+        &self,
+        (input, result): (*const u8, *mut u8),
+        row: usize,
+        scratch: &mut [Complex<T>],
+    ) {
+        unsafe fn rows<'a, I, R>(
+            arrays: (*const u8, *mut u8),
+            row: usize,
+            lengths: [usize; 2],
+        ) -> (&'a [I], &'a mut [R]) {
+            // SAFETY: the arrays have rows of these lengths.
+            unsafe {
+                let input =
+                    slice::from_raw_parts(arrays.0.cast::<I>().add(row * lengths[0]), lengths[0]);
+                (
+                    input,
+                    slice::from_raw_parts_mut(
+                        arrays.1.cast::<R>().add(row * lengths[1]),
+                        lengths[1],
+                    ),
+                )
+            }
+        }
+        let (arrays, Self { length, frequencies, .. }) = ((input, result), *self);
+        // SAFETY: each kind of transform names the types and the lengths of its rows.
+        let written: &mut [T] = unsafe {
+            match &self.row_transform {
+                RowTransform::Complex(transform) => {
+                    let (input, result) = rows(arrays, row, [length; 2]);
+                    transform.process_immutable_with_scratch(input, result, scratch);
+                    cast_slice_mut(result)
+                }
+                RowTransform::FromReal(transform) => {
+                    let (input, result) = rows::<T, _>(arrays, row, [length, frequencies]);
+                    let (copy, scratch) = scratch.split_at_mut(frequencies);
+                    let copy = &mut cast_slice_mut(copy)[..length];
+                    copy.copy_from_slice(input);
+                    transform.process_with_scratch(copy, result, scratch).expect("the lengths fit");
+                    cast_slice_mut(result)
+                }
+                RowTransform::ToReal(transform) => {
+                    let (input, result) = rows(arrays, row, [frequencies, length]);
+                    let (copy, scratch) = scratch.split_at_mut(frequencies);
+                    copy.copy_from_slice(input);
+                    // A real signal has no imaginary part at these frequencies.
+                    copy[0].im = T::zero();
+                    if length % 2 == 0 {
+                        copy[length / 2].im = T::zero();
+                    }
+                    transform.process_with_scratch(copy, result, scratch).expect("the lengths fit");
+                    result
+                }
+            }
+        };
+        if let Some(scale) = self.scale {
+            written.iter_mut().for_each(|value| *value = *value * scale);
+        }
+    }
+}
+
+impl<T: FftNum + Pod> ColumnPass<T> {
+    /// `input` may be `result`.
+    unsafe fn run(
+        &self,
+        input: *const Complex<T>,
+        result: *mut Complex<T>,
+        workspace: *mut u8,
+        workers: &Workers,
+    ) -> Result<(), Interrupted> {
+        let (height, width) = (self.transform.len(), self.width);
+        let arrays = Shared::new((input, result));
+        let strip = |strip: usize, scratch: &mut [u8]| {
+            let (plane, first_column) =
+                (strip / width.div_ceil(STRIP), strip % width.div_ceil(STRIP) * STRIP);
+            let count = STRIP.min(width - first_column);
+            let (columns, scratch) =
+                cast_slice_mut::<u8, Complex<T>>(scratch).split_at_mut(count * height);
+            let start = plane * height * width + first_column;
+            let (input, result) = arrays.get();
+            // SAFETY: the strip's elements are in both arrays, and `columns` holds as many.
+            unsafe {
+                transpose(
+                    input.add(start),
+                    [width, 1],
+                    columns.as_mut_ptr(),
+                    [1, height],
+                    height,
+                    count,
+                );
+                self.transform.process_with_scratch(columns, scratch);
+                transpose(
+                    columns.as_ptr(),
+                    [1, height],
+                    result.add(start),
+                    [width, 1],
+                    height,
+                    count,
+                );
+            }
+        };
+        // SAFETY: the caller's promise.
+        unsafe { self.strips.run(workspace, workers, strip) }
+    }
+}
+
+/// Copies a strip between two arrays, given their strides along its rows and its columns.
+#[inline(always)]
+unsafe fn transpose<T>(
+    from: *const T,
+    from_strides: [usize; 2],
+    to: *mut T,
+    to_strides: [usize; 2],
+    rows: usize,
+    columns: usize,
+) {
+    let copy = |columns: usize| {
+        for row in 0..rows {
+            for column in 0..columns {
+                // SAFETY: the caller vouches for every element of the strip.
+                unsafe {
+                    let from = from.add(row * from_strides[0] + column * from_strides[1]);
+                    from.copy_to_nonoverlapping(
+                        to.add(row * to_strides[0] + column * to_strides[1]),
+                        1,
+                    );
+                }
+            }
+        }
+    };
+    // A constant width unrolls.
+    if columns == STRIP { copy(STRIP) } else { copy(columns) }
+}

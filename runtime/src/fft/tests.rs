@@ -1,0 +1,80 @@
+//! Transforms against the sums that define them.
+
+use std::f64::consts::TAU;
+
+use super::*;
+use crate::testing::Random;
+use crate::{Cancellation, ThreadPool};
+
+fn transform<I, R: Pod>(kind: FftKind, lengths: &[usize], input: &[I], results: usize) -> Vec<R> {
+    let fft = Fft::new(kind, true, 2, lengths);
+    let mut result = vec![R::zeroed(); results];
+    let mut workspace = vec![0u128; fft.workspace_bytes() / 16];
+    let (pool, cancellation) = (ThreadPool::new(2), Cancellation::new());
+    let workers = Workers::new(&pool, &cancellation);
+    // SAFETY: the tests pass arrays of the planned sizes.
+    unsafe {
+        fft.run(
+            input.as_ptr().cast(),
+            result.as_mut_ptr().cast(),
+            workspace.as_mut_ptr().cast(),
+            &workers,
+        )
+    }
+    .unwrap();
+    result
+}
+
+fn by_definition(lengths: &[usize], signal: &[Complex<f64>]) -> Vec<Complex<f64>> {
+    let points: usize = lengths.iter().product();
+    let phase = |mut frequency: usize, mut point: usize| {
+        let mut turns = 0.0;
+        for &length in lengths.iter().rev() {
+            turns += (frequency % length * (point % length)) as f64 / length as f64;
+            (frequency, point) = (frequency / length, point / length);
+        }
+        Complex::cis(-TAU * turns)
+    };
+    let sum = |index: usize| {
+        (0..points).map(|point| signal[index / points * points + point] * phase(index, point)).sum()
+    };
+    (0..signal.len()).map(sum).collect()
+}
+
+fn assert_close<T: Copy + Into<Complex<f64>>>(actual: &[T], expected: &[T]) {
+    assert_eq!(actual.len(), expected.len());
+    assert!(actual.iter().zip(expected).all(|(&x, &y)| (x.into() - y.into()).norm() < 1e-9));
+}
+
+#[test]
+fn every_kind_and_rank() {
+    let mut random = Random::new(9);
+    for lengths in [&[1][..], &[2], &[7], &[64], &[59], &[5, 1], &[1, 6], &[6, 19], &[3, 4, 18]] {
+        let count = 2 * lengths.iter().product::<usize>();
+        let signal: Vec<_> = (0..count)
+            .map(|_| Complex::new(random.below(9) as f64, random.below(9) as f64))
+            .collect();
+        let spectrum = by_definition(lengths, &signal);
+        assert_close(&transform(FftKind::Forward, lengths, &signal, count), &spectrum);
+        assert_close(&transform(FftKind::Inverse, lengths, &spectrum, count), &signal);
+
+        let real: Vec<f64> = signal.iter().map(|value| value.re).collect();
+        let whole = by_definition(lengths, &real.iter().map(Complex::from).collect::<Vec<_>>());
+        let last = lengths[lengths.len() - 1];
+        let mut half: Vec<_> =
+            whole.chunks(last).flat_map(|row| row[..last / 2 + 1].to_vec()).collect();
+        assert_close(&transform(FftKind::RealForward, lengths, &real, half.len()), &half);
+        half[0].im = 5.0;
+        assert_close(&transform(FftKind::RealInverse, lengths, &half, count), &real);
+    }
+}
+
+#[test]
+fn long_rows_use_the_workspace() {
+    let length = 1 << 17;
+    assert!(Fft::new(FftKind::RealForward, true, 2, &[length]).workspace_bytes() > 0);
+    let mut impulses = vec![0.0; 2 * length];
+    (impulses[0], impulses[length]) = (1.0, 1.0);
+    let flat = vec![Complex::from(1.0); length + 2];
+    assert_close(&transform(FftKind::RealForward, &[length], &impulses, flat.len()), &flat);
+}
