@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use hlojit_runtime::Interrupted;
+
 /// The result of any fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -87,6 +89,15 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<Interrupted> for Error {
+    fn from(interruption: Interrupted) -> Self {
+        match interruption {
+            Interrupted::Cancelled => Self::cancelled("the execution was cancelled"),
+            Interrupted::Panicked(_) => Self::internal(interruption.to_string()),
+        }
+    }
+}
 
 /// Returns an invalid-argument error with a formatted message.
 macro_rules! bail {

@@ -220,10 +220,9 @@ pub(super) fn order_keys(input: Block, keys: &mut Vec<i64>) {
         // A format without a negative zero has its NaN at that code.
         let nan_is_lowest = input.ty.name().ends_with("fnuz");
         let is_lowest = |bits| nan_is_lowest && bits == i64::from(i8::MIN);
-        update(
-            &mut keys[start..],
-            |bits| if is_lowest(bits) { i64::MIN } else { flip_negative(bits) },
-        );
+        update(&mut keys[start..], |bits| {
+            if is_lowest(bits) { i64::MIN } else { flip_negative(bits) + i64::from(nan_is_lowest) }
+        });
     } else {
         i64::load(ElementType::U8, input.bytes, keys);
     }

@@ -1,11 +1,16 @@
 //! Rewrites from HLO to HLO, which leave a small core of operations for the lowering.
 
+mod canonical_convolution;
+mod canonical_dot;
+mod canonical_sort;
 mod constructors;
 mod dead_code;
 mod expand_collectives;
 mod expand_linalg;
 mod inline;
 mod rewriter;
+
+pub(crate) use canonical_dot::{is_library_dot, routine_scalar};
 
 use crate::error::Result;
 use crate::hlo::HloModule;
@@ -40,6 +45,9 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("expand-collectives", expand_collectives::run),
     ("expand-linalg", expand_linalg::run),
     // Canonical forms for the routines, once operands are as simple as they will get.
+    ("canonical-dot", canonical_dot::run),
+    ("canonical-convolution", canonical_convolution::run),
+    ("canonical-sort", canonical_sort::run),
     ("dead-code", dead_code::run),
 ];
 

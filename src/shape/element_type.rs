@@ -104,6 +104,11 @@ impl ElementType {
         self.is_float() && self.bits() < 32
     }
 
+    /// True for the floats that have no -0, and their only NaN at its code.
+    pub(crate) fn has_nan_for_negative_zero(self) -> bool {
+        matches!(self, Self::F8E4M3Fnuz | Self::F8E4M3B11Fnuz | Self::F8E5M2Fnuz)
+    }
+
     pub(crate) fn is_complex(self) -> bool {
         self.family() == Family::Complex
     }

@@ -195,7 +195,7 @@ impl<T: FftNum + Pod> Plan<T> {
 
     unsafe fn transform_row(
         &self,
-        (input, result): (*const u8, *mut u8),
+        arrays: (*const u8, *mut u8),
         row: usize,
         scratch: &mut [Complex<T>],
     ) {
@@ -217,7 +217,7 @@ impl<T: FftNum + Pod> Plan<T> {
                 )
             }
         }
-        let (arrays, Self { length, frequencies, .. }) = ((input, result), *self);
+        let Self { length, frequencies, .. } = *self;
         // SAFETY: each kind of transform names the types and the lengths of its rows.
         let written: &mut [T] = unsafe {
             match &self.row_transform {

@@ -24,6 +24,8 @@ pub enum Encoding {
     TwosComplement,
     /// As a float in its total order, from negative NaNs to positive ones.
     SignAndMagnitude,
+    /// The same for a float of 8 bits whose only NaN, which comes first, has the code of -0.
+    NanForNegativeZero,
 }
 
 /// A plan for the first `k` of each row in sorted order, with their positions. Of equal elements,
@@ -35,6 +37,7 @@ pub struct TopK {
     /// The length of the list of candidates.
     capacity: usize,
     bits: u32,
+    encoding: Encoding,
     /// Exclusive-or with this turns a non-negative element into a key, of which the least wins.
     flip: u64,
     /// What a negative element needs flipped besides.
@@ -56,7 +59,8 @@ impl TopK {
         let (all, sign) = (u64::MAX >> (64 - bits), 1 << (bits - 1));
         let flip =
             if encoding == Encoding::Unsigned { 0 } else { sign } ^ if largest { all } else { 0 };
-        let flip_negative = if encoding == Encoding::SignAndMagnitude { all ^ sign } else { 0 };
+        let is_integer = matches!(encoding, Encoding::Unsigned | Encoding::TwosComplement);
+        let flip_negative = if is_integer { 0 } else { all ^ sign };
         let capacity = length.min(2 * k + 2 * SCAN);
         let entry_bytes = if needs_wide_entries(bits as usize / 8, length) { 16 } else { 8 };
         let rows = Rows::new(
@@ -65,7 +69,7 @@ impl TopK {
             capacity * entry_bytes,
         );
         let has_avx2 = isa != InstructionSet::Portable && isa.is_supported();
-        Self { rows, length, k, capacity, bits, flip, flip_negative, has_avx2 }
+        Self { rows, length, k, capacity, bits, encoding, flip, flip_negative, has_avx2 }
     }
 
     /// The bytes of workspace that [`run`](Self::run) needs.
@@ -116,7 +120,12 @@ impl TopK {
             unsafe { slice::from_raw_parts(input.cast::<T>().add(row * self.length), self.length) };
         let (flip, flip_negative, sign) =
             (self.flip.as_(), self.flip_negative.as_(), self.bits as usize - 1);
-        let key = move |element: T| {
+        let moves_nan = size_of::<T>() == 1 && self.encoding == Encoding::NanForNegativeZero;
+        let key = move |mut element: T| {
+            if moves_nan && element >= 0x80u64.as_() {
+                element = (element - T::one()) | 0x80u64.as_();
+            }
+
             // A constant shift vectorizes better, and only bytes have spare bits.
             let sign = if size_of::<T>() == 1 { sign } else { 8 * size_of::<T>() - 1 };
             element ^ flip ^ (flip_negative & (element >> sign).wrapping_neg())

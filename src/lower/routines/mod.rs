@@ -1,12 +1,23 @@
 //! The instructions that generated code hands to precompiled Rust.
 
 mod collective;
+mod convolution;
 mod custom_call;
+mod dot;
+mod fft;
 mod linalg;
+mod sort;
+#[cfg(test)]
+mod tests;
+mod top_k;
 
-use crate::context::RunContext;
+use hlojit_runtime::InstructionSet;
+
+use crate::context::{CustomCalls, RunContext};
 use crate::error::Result;
-use crate::hlo::ComputationId;
+use crate::hlo::{Computation, ComputationId, HloModule, Instruction, Op};
+use crate::passes::is_library_dot;
+use crate::shape::ArrayShape;
 
 /// A sort's comparator as native code: whether the element at position `left` goes before the one
 /// at `right`. `operands` has a pointer for each array being sorted, and positions count elements.
@@ -42,4 +53,57 @@ pub(crate) trait Routine: Send + Sync {
     /// The buffers must be dense and element-aligned, and have the shapes of the instruction that
     /// the routine was made for. The result and the workspace must overlap nothing else.
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()>;
+}
+
+/// The routine for an instruction of an optimized module, or `None` if kernels must compute it.
+pub(crate) fn select(
+    module: &HloModule,
+    computation: &Computation,
+    instruction: &Instruction,
+    isa: InstructionSet,
+    custom_calls: &CustomCalls,
+) -> Result<Option<Box<dyn Routine>>> {
+    let shapes = || instruction.operands.iter().map(|&operand| &computation[operand].shape);
+    let operand = |index: usize| computation[instruction.operands[index]].array();
+    let binary = || [operand(0), operand(1), instruction.array()];
+    Ok(Some(match &instruction.op {
+        Op::Dot(numbers) if is_library_dot(computation, instruction) => {
+            Box::new(dot::plan(numbers, binary(), isa)?)
+        }
+        Op::Convolution(attributes) => Box::new(convolution::plan(attributes, binary(), isa)?),
+        Op::Fft { fft_type, lengths } => {
+            fft::plan(*fft_type, lengths, operand(0), instruction.array())?
+        }
+        &Op::Sort { dimension, comparator, .. } => {
+            let operands: Vec<_> = shapes().map(|shape| shape.expect_array()).collect();
+            Box::new(sort::plan(module, comparator, dimension, &operands)?)
+        }
+        &Op::TopK { k, largest } => Box::new(top_k::plan(k, largest, operand(0), isa)?),
+        &Op::Cholesky { lower } => Box::new(linalg::cholesky(lower, instruction.array())?),
+        Op::TriangularSolve(solve) => {
+            Box::new(linalg::triangular_solve(solve, instruction.array())?)
+        }
+        Op::CustomCall(call) => {
+            let operands: Vec<_> = shapes().collect();
+            Box::new(custom_calls.resolve(call, &operands, &instruction.shape)?)
+        }
+        Op::Collective(attributes) => {
+            let operands: Vec<_> = shapes().collect();
+            Box::new(collective::Transfer::new(module, attributes, &operands, &instruction.shape)?)
+        }
+        Op::ReplicaId => Box::new(collective::DeviceId::Replica),
+        Op::PartitionId => Box::new(collective::DeviceId::Partition),
+        _ => return Ok(None),
+    }))
+}
+
+/// An array's strides, in elements.
+fn strides(shape: &ArrayShape) -> Vec<isize> {
+    shape.strides().iter().map(|&stride| stride as isize).collect()
+}
+
+/// The number of rows along an array's last dimension, and their length.
+fn rows_of(shape: &ArrayShape) -> [usize; 2] {
+    let (&length, outer) = shape.dims().split_last().unwrap_or((&1, &[]));
+    [outer.iter().product(), length]
 }

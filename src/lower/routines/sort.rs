@@ -1,0 +1,78 @@
+//! `sort` along the last dimension: by unsigned keys, or with a compiled comparator.
+
+use hlojit_runtime::{Precedes, Sort};
+
+use super::{Invocation, Routine, rows_of};
+use crate::error::{Error, Result};
+use crate::hlo::{Computation, ComputationId, Direction, HloModule, Op};
+use crate::shape::ArrayShape;
+
+pub(super) struct SortRoutine {
+    sort: Sort,
+    /// `None` if the first operand holds the keys.
+    comparator: Option<ComputationId>,
+}
+
+pub(super) fn plan(
+    module: &HloModule,
+    comparator: ComputationId,
+    dimension: usize,
+    operands: &[&ArrayShape],
+) -> Result<SortRoutine> {
+    if dimension + 1 != operands[0].rank() {
+        return Err(Error::internal("the sort routine takes only the last dimension"));
+    }
+    let element_bytes = operands.iter().map(|operand| operand.element_type().byte_size()).collect();
+    let has_keys =
+        operands[0].element_type().is_unsigned_integer() && is_less_than(&module[comparator]);
+    Ok(SortRoutine {
+        sort: Sort::new(rows_of(operands[0]), element_bytes),
+        comparator: (!has_keys).then_some(comparator),
+    })
+}
+
+/// Whether a comparator says that its first parameter is less than its second.
+fn is_less_than(comparator: &Computation) -> bool {
+    let root = &comparator[comparator.root];
+    matches!(root.op, Op::Compare { direction: Direction::Lt, .. })
+        && root.operands[..] == comparator.parameters[..2]
+}
+
+/// The addresses of the operands, for the comparator on any thread.
+struct Operands<'a>(&'a [*mut u8]);
+
+// SAFETY: the comparator only reads the operands, and nothing writes them during the sort.
+unsafe impl Sync for Operands<'_> {}
+
+impl Routine for SortRoutine {
+    fn workspace_bytes(&self) -> usize {
+        self.sort.workspace_bytes()
+    }
+
+    fn comparator(&self) -> Option<ComputationId> {
+        self.comparator
+    }
+
+    unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()> {
+        let Invocation { buffers, workspace, comparator, context } = *invocation;
+        if comparator.is_some() != self.comparator.is_some() {
+            return Err(Error::internal("a sort was not given the comparator that it asked for"));
+        }
+        let operands = &Operands(buffers);
+        let precedes = comparator.map(|comparator| {
+            // SAFETY: the code was compiled for these operands, and the positions are within them.
+            move |left, right| unsafe {
+                comparator(Operands::addresses(operands), left, right) != 0
+            }
+        });
+        let precedes = precedes.as_ref().map(|precedes| precedes as Precedes);
+        // SAFETY: the verifier has shown that all operands and results have the same dimensions.
+        Ok(unsafe { self.sort.run(buffers, precedes, workspace, &context.workers) }?)
+    }
+}
+
+impl Operands<'_> {
+    fn addresses(&self) -> *const *const u8 {
+        self.0.as_ptr().cast()
+    }
+}

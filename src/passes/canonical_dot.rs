@@ -1,0 +1,211 @@
+//! Puts large dots in the form that the matrix routine takes.
+//!
+//! The routine reads any strides and widens while it packs, so transposes and widening conversions
+//! around a dot are folded into it. Types that it lacks are converted to ones that it has.
+
+use hlojit_runtime::Scalar;
+
+use super::PassOptions;
+use super::constructors::{other_dimensions, pick};
+use super::rewriter::{Rewriter, rewrite_computation};
+use crate::error::Result;
+use crate::hlo::{Computation, DotDimensions, HloModule, Instruction, InstructionId as Id, Op};
+use crate::shape::{ArrayShape, Dims, ElementType};
+
+/// With fewer multiplications in all, the call costs more than the routine saves.
+const LEAST_WORK: usize = 4096;
+/// The same for each matrix of a batch.
+const LEAST_MATRIX_WORK: usize = 512;
+
+pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
+    let is_dot = |instruction: &Instruction| matches!(instruction.op, Op::Dot(_));
+    rewrite_products(module, is_dot, canonicalize, fold_result_transpose)
+}
+
+/// Whether the routine, rather than a generated kernel, computes `instruction`.
+pub(crate) fn is_library_dot(computation: &Computation, instruction: &Instruction) -> bool {
+    let Op::Dot(numbers) = &instruction.op else { return false };
+    let operands = [0, 1].map(|index| computation[instruction.operands[index]].array());
+    let result = routine_scalar(instruction.array().element_type());
+    let sums_in_result =
+        |operand: &&ArrayShape| routine_scalar(operand.element_type()).map(Scalar::sum) == result;
+    result.is_some() && operands.iter().all(sums_in_result) && is_large(numbers, operands)
+}
+
+/// The runtime's name for an element type that its products take.
+pub(crate) fn routine_scalar(ty: ElementType) -> Option<Scalar> {
+    Some(match ty {
+        ElementType::S8 => Scalar::S8,
+        ElementType::U8 => Scalar::U8,
+        ElementType::S32 | ElementType::U32 => Scalar::S32,
+        ElementType::S64 | ElementType::U64 => Scalar::S64,
+        ElementType::Bf16 => Scalar::BF16,
+        ElementType::F16 => Scalar::F16,
+        ElementType::F32 => Scalar::F32,
+        ElementType::F64 => Scalar::F64,
+        ElementType::C64 => Scalar::C64,
+        ElementType::C128 => Scalar::C128,
+        _ => return None,
+    })
+}
+
+fn is_large(numbers: &DotDimensions, [lhs, rhs]: [&ArrayShape; 2]) -> bool {
+    let size =
+        |dimensions: &[usize]| dimensions.iter().map(|&index| lhs.dims()[index]).product::<usize>();
+    let (batch, terms) = (size(&numbers.lhs_batch), size(&numbers.lhs_contracting));
+    if batch == 0 || terms < 4 {
+        return false;
+    }
+    let [rows, columns] = [lhs, rhs].map(|operand| operand.element_count() / (batch * terms));
+    let work = (rows * terms).saturating_mul(columns);
+    rows.min(columns) >= 2
+        && rows.max(columns) >= 4
+        && work >= LEAST_MATRIX_WORK
+        && work.saturating_mul(batch) >= LEAST_WORK
+}
+
+/// Offers each product to `canonicalize`, and each transpose that is a product's only user to
+/// `fold_transpose`, with the product as it has been rewritten.
+pub(super) fn rewrite_products(
+    module: &mut HloModule,
+    is_product: impl Fn(&Instruction) -> bool,
+    canonicalize: impl Fn(&mut Rewriter<'_>, &Instruction) -> Option<Id>,
+    fold_transpose: impl Fn(&mut Rewriter<'_>, &Instruction, &[usize]) -> Option<Id>,
+) -> Result<bool> {
+    let mut changed = false;
+    for id in module.post_order() {
+        let computation = &module[id];
+        if !computation.instructions.iter().any(&is_product) {
+            continue;
+        }
+        let uses = computation.use_counts();
+        let is_only_user = |user: &Instruction| {
+            user.operands.first().is_some_and(|first| uses[first.index()] == 1)
+        };
+        let mut only_users =
+            computation.instructions.iter().map(is_only_user).collect::<Vec<_>>().into_iter();
+        changed |= rewrite_computation(module, id, |r, instruction| {
+            let is_only_user = only_users.next() == Some(true);
+            Ok(match &instruction.op {
+                Op::Transpose { permutation }
+                    if is_only_user && is_product(&r[instruction.operands[0]]) =>
+                {
+                    let product = r[instruction.operands[0]].clone();
+                    fold_transpose(r, &product, permutation)
+                }
+                _ if is_product(instruction) => canonicalize(r, instruction),
+                _ => None,
+            })
+        })?;
+    }
+    Ok(changed)
+}
+
+/// The type in which the routines sum a product whose operands and result have these types.
+pub(super) fn sum_type(types: [ElementType; 3]) -> ElementType {
+    let result = types[2];
+    let is_inexact = |ty: ElementType| ty.is_float() || ty.is_complex();
+    let is_wide =
+        types.iter().any(|&ty| is_inexact(ty) == is_inexact(result) && ty.real_type().bits() == 64);
+    if is_inexact(result) {
+        let real = if is_wide { ElementType::F64 } else { ElementType::F32 };
+        return real.complex_type().filter(|_| result.is_complex()).unwrap_or(real);
+    }
+    match (is_wide, result.is_signed_integer()) {
+        (true, true) => ElementType::S64,
+        (true, false) => ElementType::U64,
+        (false, true) => ElementType::S32,
+        (false, false) => ElementType::U32,
+    }
+}
+
+/// Whether the routines widen `ty` to `sum` as they read it.
+fn is_widened_to(ty: ElementType, sum: ElementType) -> bool {
+    ty.bits() < sum.bits() && routine_scalar(ty).map(Scalar::sum) == routine_scalar(sum)
+}
+
+/// Gives operands types that the routines sum in `sum`, as narrow as they can be.
+pub(super) fn narrowest_operands(
+    r: &mut Rewriter<'_>,
+    operands: [Id; 2],
+    sum: ElementType,
+) -> [Id; 2] {
+    let narrow = operands.map(|operand| match r[operand].op {
+        Op::Convert if r.element_type(operand) == sum => r[operand].operands[0],
+        _ => operand,
+    });
+    let types = narrow.map(|operand| r.element_type(operand));
+    // HLO lets only floats of different widths meet in a product.
+    let may_be_narrow = sum.is_float() || types[0] == types[1];
+    [0, 1].map(|side| match may_be_narrow && is_widened_to(types[side], sum) {
+        true => narrow[side],
+        false => r.convert(operands[side], sum),
+    })
+}
+
+fn canonicalize(r: &mut Rewriter<'_>, dot: &Instruction) -> Option<Id> {
+    let Op::Dot(old_numbers) = &dot.op else { return None };
+    let old_operands = [dot.operands[0], dot.operands[1]];
+    if !is_large(old_numbers, old_operands.map(|operand| r[operand].array())) {
+        return None;
+    }
+    let result = dot.array().element_type();
+    let sum = sum_type([r.element_type(old_operands[0]), r.element_type(old_operands[1]), result]);
+    let (mut numbers, mut operands) = (DotDimensions::clone(old_numbers), old_operands);
+    // A conversion may come before or after a transpose.
+    for _ in 0..2 {
+        let DotDimensions { lhs_batch, lhs_contracting, rhs_batch, rhs_contracting } = &mut numbers;
+        operands[0] = fold_operand_transpose(r, operands[0], lhs_batch, lhs_contracting);
+        operands[1] = fold_operand_transpose(r, operands[1], rhs_batch, rhs_contracting);
+        operands = narrowest_operands(r, operands, sum);
+    }
+    if operands == old_operands && sum == result {
+        return None;
+    }
+    let dot = r.dot(operands[0], operands[1], numbers, sum);
+    Some(r.convert(dot, result))
+}
+
+/// Looks through a transpose that keeps the order of the dimensions that reach the result.
+fn fold_operand_transpose(
+    r: &Rewriter<'_>,
+    operand: Id,
+    batch: &mut Dims,
+    contracting: &mut Dims,
+) -> Id {
+    let Op::Transpose { permutation } = &r[operand].op else { return operand };
+    let free = other_dimensions(permutation.len(), &[&batch[..], contracting].concat());
+    if !pick(permutation, &free).is_sorted() {
+        return operand;
+    }
+    (*batch, *contracting) = (pick(permutation, batch), pick(permutation, contracting));
+    r[operand].operands[0]
+}
+
+/// Absorbs a transpose that reorders the batch dimensions, or swaps the two operands' own.
+fn fold_result_transpose(
+    r: &mut Rewriter<'_>,
+    dot: &Instruction,
+    permutation: &[usize],
+) -> Option<Id> {
+    let Op::Dot(numbers) = &dot.op else { return None };
+    let [lhs, rhs] = [dot.operands[0], dot.operands[1]];
+    let (batch, free) = permutation.split_at(numbers.lhs_batch.len());
+    let rhs_start = r[lhs].array().rank() - numbers.lhs_contracting.len();
+    let is_kept = free.iter().copied().eq(batch.len()..permutation.len());
+    let is_swapped =
+        free.iter().copied().eq((rhs_start..permutation.len()).chain(batch.len()..rhs_start));
+    if !(is_kept || is_swapped) || !is_large(numbers, [r[lhs].array(), r[rhs].array()]) {
+        return None;
+    }
+    let mut sides = [
+        (lhs, pick(&numbers.lhs_batch, batch), numbers.lhs_contracting.clone()),
+        (rhs, pick(&numbers.rhs_batch, batch), numbers.rhs_contracting.clone()),
+    ];
+    if !is_kept {
+        sides.reverse();
+    }
+    let [(lhs, lhs_batch, lhs_contracting), (rhs, rhs_batch, rhs_contracting)] = sides;
+    let numbers = DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting };
+    Some(r.dot(lhs, rhs, numbers, dot.array().element_type()))
+}
