@@ -51,6 +51,13 @@ impl Error {
         Self::new(self.kind(), format!("{place}: {}", self.message()))
     }
 
+    /// The error for what `catch_unwind` caught.
+    pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
+        Self::internal(format!("a panic: {}", message.unwrap_or("no message")))
+    }
+
     pub(crate) fn invalid_argument(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
     }

@@ -9,6 +9,7 @@ mod interpreter;
 mod literal;
 mod lower;
 mod passes;
+mod plan;
 mod shape;
 
 pub use context::{ArrayView, ArrayViewMut, Attribute, Attributes, CallFrame, CustomCallResult};

@@ -1,5 +1,14 @@
-//! From a planned module to Cranelift IR.
+//! From a planned module to Cranelift IR: control flow, loop nests, elements and math.
 
+mod calls;
+mod compiled;
+mod control;
 mod element;
 mod math;
-pub(crate) mod routines;
+mod nest;
+mod pipeline;
+mod routines;
+mod scalar;
+mod table;
+
+pub(crate) use compiled::{Compiled, compile};

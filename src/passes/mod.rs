@@ -4,13 +4,20 @@ mod canonical_convolution;
 mod canonical_dot;
 mod canonical_sort;
 mod constructors;
+pub(crate) mod cost;
 mod dead_code;
 mod expand_collectives;
 mod expand_linalg;
+mod fusion;
 mod inline;
+mod reducers;
 mod rewriter;
+mod split_reductions;
 
 pub(crate) use canonical_dot::{is_library_dot, routine_scalar};
+
+pub(crate) use fusion::is_kernel_operation;
+pub(crate) use reducers::{commutative_operation, identity_of};
 
 use crate::error::Result;
 use crate::hlo::HloModule;
@@ -49,6 +56,8 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("canonical-convolution", canonical_convolution::run),
     ("canonical-sort", canonical_sort::run),
     ("dead-code", dead_code::run),
+    ("split-reductions", split_reductions::run),
+    ("fusion", fusion::run),
 ];
 
 /// Turns a verified module into the core operations, as few of them as possible.

@@ -1,0 +1,130 @@
+//! A module as native code.
+
+use super::calls::{LinkedRoutine, RunState};
+use super::control::Lowering;
+use super::nest::Settings;
+use super::routines::{self, Comparator, Routine};
+use super::scalar::define_comparator;
+use crate::context::{CompileOptions, RunContext};
+use crate::error::{Error, Result};
+use crate::hlo::{Computation, HloModule, InstructionId};
+use crate::native::{Code, FunctionId, Program, Target};
+use crate::plan::{Plan, RoutineChoice};
+
+type Entry = unsafe extern "C" fn(buffers: *const *mut u8, state: &RunState<'_>) -> i32;
+
+/// A module in Cranelift IR, with all that its code will refer to.
+pub(crate) struct Lowered {
+    pub(crate) program: Program,
+    entry: FunctionId,
+    routines: Vec<(Box<dyn Routine>, Option<FunctionId>)>,
+    plan: Plan,
+    arena_bytes: usize,
+}
+
+impl Lowered {
+    /// Lowers a module that the passes have optimized.
+    pub(crate) fn new(
+        module: &HloModule,
+        target: Target,
+        options: &CompileOptions,
+    ) -> Result<Self> {
+        let settings = Settings { module, contracts: target.has_fma() && !options.strict() };
+        let isa = target.instruction_set();
+        let mut program = Program::new(target);
+        let mut routines = Vec::new();
+        let mut select_routine = |computation: &Computation, id: InstructionId| {
+            let instruction = &computation[id];
+            let routine =
+                routines::select(module, computation, instruction, isa, options.custom_calls())
+                    .and_then(|routine| {
+                        routine.ok_or_else(|| {
+                            Error::unimplemented(format!(
+                                "the JIT cannot run {}",
+                                instruction.op.opcode()
+                            ))
+                        })
+                    })
+                    .map_err(|error| error.context(instruction.name()))?;
+            let comparator =
+                routine.comparator().map(|id| define_comparator(&mut program, &module[id]));
+            let choice = RoutineChoice {
+                routine: routines.len(),
+                workspace_bytes: routine.workspace_bytes(),
+            };
+            routines.push((routine, comparator));
+            Ok(choice)
+        };
+        let plan = Plan::new(module, &mut select_routine)?;
+        let mut lowering = Lowering::new(program, settings, &plan);
+        let entry = lowering.define("entry", &plan.steps);
+        let arena_bytes = plan.arena_bytes.saturating_add(lowering.call_table_bytes);
+        Ok(Self { program: lowering.program, entry, routines, plan, arena_bytes })
+    }
+
+    fn link(self, threads: usize) -> Result<Compiled> {
+        let code = self.program.link(threads)?;
+        let link_routine = |(routine, comparator): (_, Option<FunctionId>)| {
+            // SAFETY: `define_comparator` made a function of this type.
+            let cast =
+                |id| unsafe { std::mem::transmute::<*const u8, Comparator>(code.address(id)) };
+            LinkedRoutine { routine, comparator: comparator.map(cast) }
+        };
+        let routines = self.routines.into_iter().map(link_routine).collect();
+        // SAFETY: `Lowering::define` made a function of this type.
+        let entry = unsafe { std::mem::transmute::<*const u8, Entry>(code.address(self.entry)) };
+        Ok(Compiled {
+            entry,
+            routines,
+            arena_bytes: self.arena_bytes,
+            plan: self.plan,
+            _code: code,
+        })
+    }
+}
+
+/// Compiles a module that the passes have optimized.
+pub(crate) fn compile(
+    module: &HloModule,
+    target: Target,
+    options: &CompileOptions,
+) -> Result<Compiled> {
+    Lowered::new(module, target, options)?.link(options.threads())
+}
+
+pub(crate) struct Compiled {
+    entry: Entry,
+    routines: Vec<LinkedRoutine>,
+    arena_bytes: usize,
+    /// Owns the constants whose addresses are in the code.
+    plan: Plan,
+    _code: Code,
+}
+
+impl Compiled {
+    pub(crate) fn arena_bytes(&self) -> usize {
+        self.arena_bytes
+    }
+
+    /// The steps, with the buffer of each value.
+    pub(crate) fn describe_plan(&self) -> String {
+        self.plan.to_string()
+    }
+
+    /// Makes the one call that is an execution.
+    ///
+    /// # Safety
+    ///
+    /// `buffers` must hold the arrays of the entry's parameters, depth first, then those of its
+    /// result, then an arena of [`Self::arena_bytes`] aligned to 64 bytes. Each array must have its
+    /// shape's size and be element-aligned. An aliased parameter and its result must be one buffer;
+    /// apart from that, the results and the arena must overlap nothing.
+    pub(crate) unsafe fn run(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
+        let state = RunState::new(context, &self.routines);
+        // SAFETY: the code touches only these buffers, its constants and its stack.
+        match unsafe { (self.entry)(buffers.as_ptr(), &state) } {
+            0 => Ok(()),
+            _ => Err(state.into_error()),
+        }
+    }
+}

@@ -1,0 +1,361 @@
+//! Emits the nodes of a nest at one point.
+
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::point::{Point, Position, Slot, times};
+use super::{NestEmitter, Operand};
+use crate::lower::element::{self, Element};
+use crate::lower::scalar::evaluate_scalar_computation;
+use crate::native::{Access, IntCondition, Lane, Value};
+use crate::plan::kernel::{Bounds, Index, NodeId, Operation, Source};
+use crate::shape::ElementType;
+
+pub(super) type Elements = SmallVec<[Element; 4]>;
+
+/// The outcome of tests of indices.
+#[derive(Clone, Copy)]
+pub(super) enum Outcome {
+    Always,
+    Never,
+    Where(Value),
+}
+
+impl NestEmitter<'_> {
+    /// Recurses as deep as the fusion is, which fusion bounds.
+    pub(super) fn element(&mut self, id: NodeId, point: &mut Point) -> Element {
+        if let Slot::Element(element) = point.slots[id.index()] {
+            return element;
+        }
+        let nest = self.nest;
+        let element = match &nest[id].operation {
+            Operation::Elementwise { operands, .. } => {
+                let mut elements = Elements::new();
+                for &operand in operands {
+                    elements.push(self.element(operand, point));
+                }
+                self.apply(id, &elements)
+            }
+            _ => self.indexed_element(id, point),
+        };
+        point.slots[id.index()] = Slot::Element(element);
+        element
+    }
+
+    #[inline(never)]
+    fn apply(&mut self, id: NodeId, elements: &[Element]) -> Element {
+        let node = &self.nest[id];
+        let Operation::Elementwise { op, operands } = &node.operation else { unreachable!() };
+        let types: SmallVec<[_; 4]> =
+            operands.iter().map(|&operand| self.nest[operand].ty).collect();
+        element::apply(self.e, op, &types, node.ty, elements)
+    }
+
+    #[inline(never)]
+    fn indexed_element(&mut self, id: NodeId, point: &mut Point) -> Element {
+        let nest = self.nest;
+        let ty = nest[id].ty;
+        match &nest[id].operation {
+            Operation::Load { source, offset } => {
+                let offset = self.position(offset, point);
+                self.load(source, ty, &offset, point)
+            }
+            Operation::Position(index) => {
+                let position = self.position(index, point);
+                Element::real(position.in_lanes(self.e, element::lane_of(ty), point.lanes))
+            }
+            Operation::Choose { test, yes, no } => {
+                match self.test(std::slice::from_ref(test), point) {
+                    Outcome::Always => self.element(*yes, point),
+                    Outcome::Never => self.element(*no, point),
+                    Outcome::Where(mask) => {
+                        let (yes, no) = (self.element(*yes, point), self.element(*no, point));
+                        element::select(self.e, mask, yes, no)
+                    }
+                }
+            }
+            Operation::Reduced(reduce) => {
+                self.reduce(*reduce, std::slice::from_mut(point));
+                self.element(id, point)
+            }
+            other => unreachable!("{other:?} is not an element"),
+        }
+    }
+
+    pub(super) fn position(&mut self, index: &Index, point: &mut Point) -> Position {
+        let mut sum = Position::constant(index.constant);
+        for &(id, coefficient) in &index.terms {
+            let term = match &point.slots[id.index()] {
+                Slot::Index(position) => position.clone(),
+                _ => Rc::new(self.index_node(id, point)),
+            };
+            sum.add_multiple(self.e, &term, coefficient);
+            point.slots[id.index()] = Slot::Index(term);
+        }
+        sum
+    }
+
+    fn index_node(&mut self, id: NodeId, point: &mut Point) -> Position {
+        let nest = self.nest;
+        let bounds = nest[id].bounds;
+        let value = match &nest[id].operation {
+            Operation::Quotient(index, divisor) => {
+                let dividend = self.position(index, point);
+                if dividend.is_known() {
+                    return Position::of_lanes(dividend.constants.iter().map(|x| x / divisor));
+                }
+                let dividend = dividend.value(self.e, self.index_lane, point.lanes);
+                let divisor = self.int_like(dividend, *divisor);
+                self.e.div_int(dividend, divisor, false)
+            }
+            Operation::Clamped(index) => {
+                let position = self.position(index, point);
+                if position.is_known() {
+                    let clamp = |x: &i64| *x.clamp(&bounds.low, &bounds.high);
+                    return Position::of_lanes(position.constants.iter().map(clamp));
+                }
+                let value = position.value(self.e, self.index_lane, point.lanes);
+                self.clamp(value, bounds, true)
+            }
+            Operation::ClampedElement(element) => {
+                return self.clamped_element(*element, bounds, point);
+            }
+            other => unreachable!("{other:?} is not bound, or not an index"),
+        };
+        Position::of(self.e, value)
+    }
+
+    fn clamped_element(&mut self, id: NodeId, bounds: Bounds, point: &mut Point) -> Position {
+        let node = &self.nest[id];
+        if let Operation::Load { source: Source::Constant(array), offset } = &node.operation {
+            let offset = self.position(offset, point);
+            if offset.is_known() {
+                return Position::of_lanes(offset.constants.iter().map(|&at| {
+                    let value = array.integer_at(at as usize).unwrap_or(0);
+                    value.clamp(bounds.low.into(), bounds.high.into()) as i64
+                }));
+            }
+        }
+        let is_signed = node.ty.is_signed_integer();
+        let is_uniform = self.dependence[id.index()] & point.varying == 0;
+        let value = match is_uniform && point.lanes > 1 {
+            true => self.element(id, &mut self.variables_of(point, 1)).value,
+            false => self.element(id, point).value,
+        };
+        let lane = if is_uniform { Lane::I64 } else { self.index_lane };
+        let wider = if self.e.lane(value) == Lane::I64 { Lane::I64 } else { lane };
+        let value = self.e.convert(value, wider, is_signed);
+        let value = self.clamp(value, bounds, is_signed);
+        let value = self.e.convert(value, lane, true);
+        Position::of(self.e, value)
+    }
+
+    /// A point with the same variables, at which nothing has been computed.
+    pub(super) fn variables_of(&self, point: &Point, lanes: usize) -> Point {
+        let mut fresh = Point::new(point.slots.len(), lanes);
+        for (id, node) in self.nest.iter() {
+            if node.operation == Operation::Variable {
+                fresh.slots[id.index()] = point.slots[id.index()].clone();
+            }
+        }
+        fresh
+    }
+
+    fn int_like(&mut self, model: Value, constant: i64) -> Value {
+        self.e.int(self.e.lane(model), self.e.lanes(model), constant)
+    }
+
+    fn clamp(&mut self, value: Value, bounds: Bounds, is_signed: bool) -> Value {
+        let [low, high] = [bounds.low, bounds.high].map(|bound| self.int_like(value, bound));
+        let value = self.e.min_int(value, high, is_signed);
+        if is_signed { self.e.max_int(value, low, true) } else { value }
+    }
+
+    /// Where all of the indices are at least zero. A uniform outcome is a scalar mask.
+    pub(super) fn test(&mut self, indices: &[Index], point: &mut Point) -> Outcome {
+        let mut all: Option<Value> = None;
+        for index in indices {
+            let position = self.position(index, point);
+            let mask = if position.is_known() {
+                let passes: SmallVec<[_; 16]> =
+                    position.constants.iter().map(|&x| x >= 0).collect();
+                match (passes.contains(&true), passes.contains(&false)) {
+                    (_, false) => continue,
+                    (false, _) => return Outcome::Never,
+                    _ => self.e.mask_lanes(&passes),
+                }
+            } else {
+                let value = position.value(self.e, self.index_lane, point.lanes);
+                let zero = self.int_like(value, 0);
+                self.e.compare_int(IntCondition::Ge, value, zero)
+            };
+            all = Some(all.map_or(mask, |all| {
+                let lanes = self.e.lanes(all).max(self.e.lanes(mask));
+                let [all, mask] = [all, mask].map(|mask| self.spread(mask, lanes));
+                self.e.and(all, mask)
+            }));
+        }
+        all.map_or(Outcome::Always, Outcome::Where)
+    }
+
+    fn spread(&mut self, value: Value, lanes: usize) -> Value {
+        if self.e.lanes(value) == lanes { value } else { self.e.splat(value, lanes) }
+    }
+
+    fn load(
+        &mut self,
+        source: &Source,
+        ty: ElementType,
+        offset: &Position,
+        point: &Point,
+    ) -> Element {
+        match source {
+            Source::Constant(array) => {
+                self.read(&Operand::Constant(array.clone()), ty, offset, point)
+            }
+            Source::Input(input) => self.read(&self.inputs[*input], ty, offset, point),
+        }
+    }
+
+    fn read(
+        &mut self,
+        array: &Operand,
+        ty: ElementType,
+        offset: &Position,
+        point: &Point,
+    ) -> Element {
+        let (pointer, access) = match array {
+            Operand::Memory { pointer, access } => (*pointer, *access),
+            Operand::Constant(array) if offset.is_known() && offset.is_uniform() => {
+                let bytes = array.element_bytes(offset.constants[0] as usize);
+                return element::constant(self.e, ty, point.lanes, bytes);
+            }
+            Operand::Constant(array) => {
+                (self.e.int(Lane::I64, 1, array.bytes().as_ptr() as i64), Access::ReadOnly)
+            }
+            Operand::Registers(elements) if offset.is_known() => {
+                return elements[offset.constants[0] as usize];
+            }
+            Operand::Registers(elements) => {
+                let candidates = self.candidates(offset, elements.len()).into_iter();
+                let choices = candidates.map(|(index, is_it)| (elements[index], is_it));
+                let choose =
+                    |(no, _), (yes, is_it)| (element::select(self.e, is_it, yes, no), is_it);
+                return choices.reduce(choose).map_or(elements[0], |(element, _)| element);
+            }
+        };
+        let size = ty.byte_size() as i64;
+        let base = offset.add_scalars(self.e, pointer, size);
+        if offset.vector.is_none() {
+            return element::load(self.e, ty, base, &byte_offsets(offset, size, point), access);
+        }
+        let in_lanes = Position { scalars: SmallVec::new(), ..offset.clone() };
+        let in_lanes = in_lanes.in_lanes(self.e, self.index_lane, point.lanes);
+        let in_lanes = times(self.e, in_lanes, size);
+        element::gather(self.e, ty, base, in_lanes, access)
+    }
+
+    /// The elements in registers that a scalar offset might name, each with the test of that.
+    fn candidates(&mut self, offset: &Position, count: usize) -> Vec<(usize, Value)> {
+        let step =
+            offset.scalars.iter().fold(0, |step, &(_, factor)| gcd(step, factor.unsigned_abs()));
+        let value = offset.value(self.e, Lane::I64, 1);
+        let reachable =
+            |&index: &usize| offset.constants[0].abs_diff(index as i64).is_multiple_of(step);
+        let with_test = |index: usize| {
+            let constant = self.int_like(value, index as i64);
+            (index, self.e.compare_int(IntCondition::Eq, value, constant))
+        };
+        (0..count).filter(reachable).map(with_test).collect()
+    }
+
+    /// Computes every value of the batch before it stores any, since an output may be an input's buffer.
+    pub(super) fn store_batch(&mut self, points: &mut [Point], outputs: &mut [Operand]) {
+        let nest = self.nest;
+        let mut stores = Vec::with_capacity(points.len());
+        for point in points.iter_mut() {
+            let values: Elements = nest.values.iter().map(|&id| self.element(id, point)).collect();
+            stores.push((
+                self.position(&nest.offset, point),
+                self.test(&nest.guards, point),
+                values,
+            ));
+        }
+        for ((offset, guard, values), point) in stores.into_iter().zip(&*points) {
+            match guard {
+                Outcome::Never => {}
+                Outcome::Always => self.store(outputs, &offset, values, None, point),
+                Outcome::Where(mask) if matches!(outputs[0], Operand::Registers(_)) => {
+                    self.store(outputs, &offset, values, Some(mask), point);
+                }
+                Outcome::Where(mask) => {
+                    self.e.begin_if(mask);
+                    self.store(outputs, &offset, values, None, point);
+                    self.e.begin_else(&[]);
+                    self.e.end_if(&[]);
+                }
+            }
+        }
+    }
+
+    /// Only registers can have a `guard`, and it may stand for an offset that is out of range.
+    fn store(
+        &mut self,
+        outputs: &mut [Operand],
+        offset: &Position,
+        mut values: Elements,
+        guard: Option<Value>,
+        point: &Point,
+    ) {
+        let nest = self.nest;
+        let types = nest.values.iter().map(|&id| nest[id].ty);
+        if let (Operand::Registers(elements), true) = (&outputs[0], offset.is_known())
+            && !(0..elements.len() as i64).contains(&offset.constants[0])
+        {
+            return;
+        }
+        if let Some(combiner) = nest.combiner {
+            let old = outputs.iter().zip(types.clone());
+            let mut arguments: Elements =
+                old.map(|(old, ty)| self.read(old, ty, offset, point)).collect();
+            arguments.extend(values);
+            values = evaluate_scalar_computation(
+                self.e,
+                &self.module[combiner],
+                &arguments,
+                point.lanes,
+            );
+        }
+        for ((output, ty), value) in outputs.iter_mut().zip(types).zip(values) {
+            match output {
+                Operand::Memory { pointer, .. } => {
+                    assert!(offset.vector.is_none(), "tiling keeps stores regular");
+                    let size = ty.byte_size() as i64;
+                    let base = offset.add_scalars(self.e, *pointer, size);
+                    element::store(self.e, ty, base, &byte_offsets(offset, size, point), value);
+                }
+                Operand::Registers(elements) if offset.is_known() => {
+                    let old = &mut elements[offset.constants[0] as usize];
+                    *old = guard.map_or(value, |guard| element::select(self.e, guard, value, *old));
+                }
+                Operand::Registers(elements) => {
+                    for (index, is_it) in self.candidates(offset, elements.len()) {
+                        let is_it = guard.map_or(is_it, |guard| self.e.and(guard, is_it));
+                        elements[index] = element::select(self.e, is_it, value, elements[index]);
+                    }
+                }
+                Operand::Constant(_) => unreachable!("a constant is never an output"),
+            }
+        }
+    }
+}
+
+fn byte_offsets(offset: &Position, size: i64, point: &Point) -> SmallVec<[Option<i64>; 16]> {
+    let in_lane = |lane| (lane < point.active).then(|| offset.in_lane(lane).wrapping_mul(size));
+    (0..point.lanes).map(in_lane).collect()
+}
+
+pub(super) fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -1,0 +1,307 @@
+//! Emits a loop nest, at any lane count: as vector loops, or unrolled into scalars.
+
+mod evaluate;
+mod point;
+mod reduce;
+mod tiling;
+
+pub(super) use tiling::Tiling;
+
+use self::point::{Point, Position, times};
+use super::element::{self, Element};
+use crate::hlo::HloModule;
+use crate::literal::ArrayLiteral;
+use crate::native::{Access, Emitter, IntCondition, Lane, Value};
+use crate::passes::cost::SHORT_REDUCTION;
+use crate::plan::kernel::{Nest, NodeId, Operation, Variables};
+
+/// An array that a nest reads or writes.
+#[derive(Clone)]
+pub(super) enum Operand {
+    Memory {
+        pointer: Value,
+        access: Access,
+    },
+    /// Only for scalar code.
+    Registers(Vec<Element>),
+    /// Its address goes into the code, so the plan must outlive that.
+    Constant(ArrayLiteral),
+}
+
+/// What all the code of a module is emitted under.
+#[derive(Clone, Copy)]
+pub(super) struct Settings<'m> {
+    pub(super) module: &'m HloModule,
+    /// Whether a dot's multiplies and adds may be fused.
+    pub(super) contracts: bool,
+}
+
+/// The rows that one call of a kernel covers.
+#[derive(Clone, Copy)]
+pub(super) struct RowRange {
+    pub(super) begin: Value,
+    pub(super) end: Value,
+    /// A power of two that divides `begin`, and also `end` unless that is the last row.
+    pub(super) alignment: usize,
+}
+
+/// Emits every point of the nest as scalar code.
+pub(super) fn emit_unrolled(
+    e: &mut Emitter,
+    settings: Settings<'_>,
+    nest: &Nest,
+    inputs: &[Operand],
+    outputs: &mut [Operand],
+) {
+    let mut emitter = NestEmitter::new(e, settings, nest, inputs, None);
+    let point = |mut number: usize| {
+        let mut point = Point::new(nest.nodes.len(), 1);
+        for &variable in nest.loops.iter().rev() {
+            point.bind(variable, Position::constant((number % nest.extent(variable)) as i64));
+            number /= nest.extent(variable);
+        }
+        point
+    };
+    let mut points: Vec<_> = (0..nest.points(&nest.loops)).map(point).collect();
+    emitter.store_batch(&mut points, outputs);
+}
+
+/// Registers that stand for an array until a nest has stored every element.
+pub(super) fn blank_registers(e: &mut Emitter, value: &crate::plan::Value) -> Operand {
+    Operand::Registers(vec![
+        element::constant(e, value.ty, 1, &[0; 16][..value.ty.byte_size()]);
+        value.elements
+    ])
+}
+
+pub(super) fn emit_loops(
+    e: &mut Emitter,
+    settings: Settings<'_>,
+    nest: &Nest,
+    tiling: &Tiling,
+    rows: Option<RowRange>,
+    inputs: &[Operand],
+    outputs: &mut [Operand],
+) {
+    let mut emitter = NestEmitter::new(e, settings, nest, inputs, Some(tiling));
+    emitter.levels(tiling, rows, &mut Vec::new(), outputs);
+}
+
+/// The steps that a loop takes in the current iteration.
+struct Steps {
+    variable: NodeId,
+    start: Position,
+    count: usize,
+}
+
+/// Emits one block of a loop's steps from a start, and maps the carried values.
+type BlockBody<'b, 'n> =
+    &'b mut dyn FnMut(&mut NestEmitter<'n>, &Position, usize, Vec<Element>) -> Vec<Element>;
+
+struct NestEmitter<'n> {
+    e: &'n mut Emitter,
+    module: &'n HloModule,
+    contracts: bool,
+    nest: &'n Nest,
+    inputs: &'n [Operand],
+    dependence: Vec<Variables>,
+    is_unrolled: bool,
+    index_lane: Lane,
+    lane_variables: &'n [NodeId],
+    across: &'n [(NodeId, NodeId)],
+}
+
+impl<'n> NestEmitter<'n> {
+    fn new(
+        e: &'n mut Emitter,
+        Settings { module, contracts }: Settings<'n>,
+        nest: &'n Nest,
+        inputs: &'n [Operand],
+        tiling: Option<&'n Tiling>,
+    ) -> Self {
+        Self {
+            e,
+            module,
+            contracts,
+            nest,
+            inputs,
+            dependence: nest.dependence(),
+            is_unrolled: tiling.is_none(),
+            index_lane: tiling.map_or(Lane::I64, |tiling| tiling.index_lane),
+            lane_variables: tiling.map_or(&[], |tiling| &tiling.lane_variables),
+            across: tiling.map_or(&[], |tiling| &tiling.across),
+        }
+    }
+
+    fn set_of(&self, variables: &[NodeId]) -> Variables {
+        variables.iter().fold(0, |set, variable| set | self.dependence[variable.index()])
+    }
+
+    fn scalar(&mut self, constant: usize) -> Value {
+        self.e.int(Lane::I64, 1, constant as i64)
+    }
+
+    /// Takes `extent` steps, `block` at a time and then the rest.
+    fn repeat(
+        &mut self,
+        extent: usize,
+        block: usize,
+        mut carried: Vec<Element>,
+        body: BlockBody<'_, 'n>,
+    ) -> Vec<Element> {
+        let whole = extent / block * block;
+        if whole == block {
+            carried = body(self, &Position::constant(0), block, carried);
+        } else if whole > block {
+            let counter = std::iter::once(self.scalar(0));
+            let initial: Vec<_> = counter.chain(carried.iter().flat_map(|e| e.parts())).collect();
+            let at_head = self.e.begin_loop(&initial);
+            let mut parts = at_head[1..].iter();
+            let rebind = |element: &Element| element.map(|part| *parts.next().unwrap_or(&part));
+            let start = Position::of(self.e, at_head[0]);
+            carried = body(self, &start, block, carried.iter().map(rebind).collect());
+            let (block, whole) = (self.scalar(block), self.scalar(whole));
+            let counter = self.e.add(at_head[0], block);
+            let goes_on = self.e.compare_int(IntCondition::Ne, counter, whole);
+            self.e.exit_unless(goes_on);
+            let parts = carried.iter().flat_map(|element| element.parts());
+            self.e.end_loop(&std::iter::once(counter).chain(parts).collect::<Vec<_>>());
+        }
+        if whole < extent {
+            carried = body(self, &Position::constant(whole as i64), extent - whole, carried);
+        }
+        carried
+    }
+
+    /// Takes the steps of the row loop that lie in `rows`.
+    fn repeat_rows(&mut self, rows: RowRange, block: usize, body: BlockBody<'_, 'n>) {
+        let span = self.nest.rows.expect("a nest with a row loop has a span");
+        let extent = span.count * span.scale;
+        let aligned_steps = rows.alignment << span.scale.trailing_zeros();
+        let block = block.min(aligned_steps).next_power_of_two();
+        let [begin, end] = [rows.begin, rows.end].map(|row| {
+            let (first, count, zero) =
+                (self.scalar(span.first), self.scalar(span.count), self.scalar(0));
+            let mut row = self.e.sub(row, first);
+            if span.first > 0 {
+                row = self.e.max_int(row, zero, true);
+            }
+            let row = self.e.min_int(row, count, true);
+            times(self.e, row, span.scale as i64)
+        });
+        let rest = if block <= extent { self.while_below(begin, end, block, body) } else { begin };
+        if !(span.first * span.scale).is_multiple_of(block) {
+            self.while_below(rest, end, 1, body);
+        } else if !extent.is_multiple_of(block) {
+            let is_left = self.e.compare_int(IntCondition::Lt, rest, end);
+            self.e.begin_if(is_left);
+            body(self, &Position::of(self.e, rest), extent % block, Vec::new());
+            self.e.begin_else(&[]);
+            self.e.end_if(&[]);
+        }
+    }
+
+    /// Takes whole blocks while they fit, and returns where it stopped.
+    fn while_below(
+        &mut self,
+        begin: Value,
+        end: Value,
+        block: usize,
+        body: BlockBody<'_, 'n>,
+    ) -> Value {
+        let steps = self.scalar(block);
+        let last = self.e.sub(end, steps);
+        let counter = self.e.begin_loop(&[begin])[0];
+        let fits = self.e.compare_int(IntCondition::Le, counter, last);
+        self.e.exit_unless(fits);
+        body(self, &Position::of(self.e, counter), block, Vec::new());
+        let next = self.e.add(counter, steps);
+        self.e.end_loop(&[next]);
+        counter
+    }
+
+    fn levels(
+        &mut self,
+        tiling: &Tiling,
+        rows: Option<RowRange>,
+        outer: &mut Vec<Steps>,
+        outputs: &mut [Operand],
+    ) {
+        let Some(&(variable, block)) = tiling.levels.get(outer.len()) else {
+            let mut points = self.batch(outer, tiling.lanes);
+            self.long_reductions(&mut points);
+            return self.store_batch(&mut points, outputs);
+        };
+        let mut body = |this: &mut Self, start: &Position, count, nothing| {
+            outer.push(Steps { variable, start: start.clone(), count });
+            this.levels(tiling, rows, outer, outputs);
+            outer.pop();
+            nothing
+        };
+        match rows.filter(|_| variable == self.nest.loops[0]) {
+            Some(rows) => self.repeat_rows(rows, block, &mut body),
+            None => drop(self.repeat(self.nest.extent(variable), block, Vec::new(), &mut body)),
+        }
+    }
+
+    /// The vectors of one iteration of the innermost loop.
+    fn batch(&mut self, all_steps: &[Steps], lanes: usize) -> Vec<Point> {
+        let varying = self.set_of(self.lane_variables);
+        let mut points =
+            vec![Point { active: 1, varying, ..Point::new(self.nest.nodes.len(), lanes) }];
+        for steps in all_steps {
+            let mut finer = Vec::new();
+            for point in &points {
+                if self.lane_variables.first() == Some(&steps.variable) {
+                    self.fill_lanes(point, steps, &mut finer);
+                    continue;
+                }
+                for step in 0..steps.count {
+                    let mut point = point.clone();
+                    point.bind(
+                        steps.variable,
+                        steps.start.plus(self.e, &Position::constant(step as i64)),
+                    );
+                    finer.push(point);
+                }
+            }
+            points = finer;
+        }
+        points
+    }
+
+    /// Spreads the steps of the first lane variable, and all those of the others, over vectors.
+    fn fill_lanes(&mut self, outer: &Point, steps: &Steps, points: &mut Vec<Point>) {
+        let inner_variables = &self.lane_variables[1..];
+        let total = steps.count * self.nest.points(inner_variables);
+        for first in (0..total).step_by(outer.lanes) {
+            let mut point = Point { active: outer.lanes.min(total - first), ..outer.clone() };
+            let numbers = (first..first + outer.lanes).map(|number| number.min(total - 1) as i64);
+            let mut stride = 1;
+            for &variable in inner_variables.iter().rev() {
+                let extent = self.nest.extent(variable) as i64;
+                point.bind(
+                    variable,
+                    Position::of_lanes(numbers.clone().map(|n| n / stride % extent)),
+                );
+                stride *= extent;
+            }
+            let in_lanes = Position::of_lanes(numbers.map(|number| number / stride));
+            point.bind(steps.variable, steps.start.plus(self.e, &in_lanes));
+            points.push(point);
+        }
+    }
+
+    /// Runs each long reduction for the whole batch at once, which gives it independent chains.
+    fn long_reductions(&mut self, points: &mut [Point]) {
+        let (nest, own_loops) = (self.nest, self.set_of(&self.nest.loops));
+        for (id, node) in nest.iter() {
+            if let Operation::Reduce(reduction) = &node.operation
+                && nest.points(&reduction.variables) > SHORT_REDUCTION
+                && self.dependence[id.index()] & !own_loops == 0
+            {
+                self.reduce(id, points);
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! Emits reductions.
+//!
+//! Either each lane reduces its own elements, or all lanes share the elements of one result and are
+//! combined at the end. Only the first keeps the order, so the second needs a known operation.
+
+use super::NestEmitter;
+use super::evaluate::{Elements, Outcome};
+use super::point::{Point, Position, Slot};
+use crate::hlo::{BinaryOp, HloModule, Intrinsic, Op};
+use crate::lower::element::{self, Element};
+use crate::lower::scalar::evaluate_scalar_computation;
+use crate::native::{IntCondition, Lane};
+use crate::passes::cost::SHORT_REDUCTION;
+use crate::passes::{commutative_operation, identity_of};
+use crate::plan::kernel::{Combiner, Nest, NodeId, Operation, Reduction};
+use crate::shape::ElementType;
+
+/// Independent chains of accumulation that hide the latency of one step.
+pub(super) const CHAINS: usize = 4;
+
+/// How many nodes, times their repetitions, the unrolled inner loops of a reduction may have.
+const UNROLLED_NODES: usize = 96;
+
+/// The operation of a reduction whose elements may be regrouped and reordered.
+pub(super) fn regroupable(
+    module: &HloModule,
+    nest: &Nest,
+    reduction: &Reduction,
+) -> Option<BinaryOp> {
+    match reduction.combiner {
+        // A short one may be computed twice, and must then have the same value.
+        _ if nest.points(&reduction.variables) <= SHORT_REDUCTION => None,
+        Combiner::SumOfProducts => Some(sum_and_product(nest[reduction.initial[0]].ty).0),
+        Combiner::Computation(reducer) => commutative_operation(&module[reducer]),
+    }
+}
+
+fn sum_and_product(ty: ElementType) -> (BinaryOp, BinaryOp) {
+    match ty {
+        ElementType::Pred => (BinaryOp::Or, BinaryOp::And),
+        _ => (BinaryOp::Add, BinaryOp::Multiply),
+    }
+}
+
+/// The loops of one reduction.
+struct Loops<'n> {
+    reduction: &'n Reduction,
+    /// From the outermost, each with the steps that one iteration takes.
+    levels: Vec<(NodeId, usize)>,
+    /// Whether the innermost variable runs along the lanes.
+    is_across: bool,
+    /// The sets of accumulators for each point.
+    partials: usize,
+}
+
+impl<'n> NestEmitter<'n> {
+    /// Reduces at all points in step, and leaves the results in their slots.
+    pub(super) fn reduce(&mut self, id: NodeId, points: &mut [Point]) {
+        let nest = self.nest;
+        let Operation::Reduce(reduction) = &nest[id].operation else { unreachable!() };
+        let across = self.across.iter().find(|(reduce, _)| *reduce == id);
+        let results = match (across, regroupable(self.module, nest, reduction)) {
+            (Some(&(_, variable)), Some(op)) => points
+                .iter_mut()
+                .map(|point| self.across(id, reduction, variable, op, point))
+                .collect(),
+            (_, op) => self.within_lanes(id, reduction, op, points),
+        };
+        let per_point = results.chunks(reduction.initial.len());
+        for (point, results) in points.iter_mut().zip(per_point) {
+            for (slot, &result) in point.slots[id.index() + 1..].iter_mut().zip(results) {
+                *slot = Slot::Element(result);
+            }
+        }
+    }
+
+    /// The number of nodes that the reduction's loops evaluate, with costly ones counted as several.
+    fn body_size(&self, reduction: &Reduction) -> usize {
+        let variables = self.set_of(&reduction.variables);
+        let inside =
+            self.nest.iter().filter(|(id, _)| self.dependence[id.index()] & variables != 0);
+        inside.map(|(_, node)| node.cost()).sum::<usize>() + 1
+    }
+
+    fn loops(
+        &self,
+        reduction: &'n Reduction,
+        across: Option<(NodeId, usize)>,
+        points: usize,
+        partials: usize,
+    ) -> Loops<'n> {
+        let mut levels: Vec<_> =
+            reduction.variables.iter().map(|&variable| (variable, 1)).collect();
+        if let Some((variable, lanes)) = across {
+            levels.retain(|level| level.0 != variable);
+            levels.push((variable, lanes * partials));
+        } else if let Some(innermost) = levels.last_mut() {
+            innermost.1 = partials;
+        }
+        let is_short = self.nest.points(&reduction.variables) <= SHORT_REDUCTION;
+        let mut size = self.body_size(reduction) * points;
+        let mut lanes = across.map_or(1, |(_, lanes)| lanes);
+        for (variable, block) in levels.iter_mut().rev() {
+            let extent = self.nest.extent(*variable);
+            size = size.saturating_mul(extent.div_ceil(std::mem::replace(&mut lanes, 1)));
+            if is_short || self.is_unrolled || size <= UNROLLED_NODES {
+                *block = extent;
+            }
+        }
+        Loops { reduction, levels, is_across: across.is_some(), partials }
+    }
+
+    fn identity(&mut self, op: BinaryOp, ty: ElementType, lanes: usize) -> Element {
+        element::constant(self.e, ty, lanes, identity_of(op, ty).bytes())
+    }
+
+    fn binary(&mut self, op: BinaryOp, ty: ElementType, a: Element, b: Element) -> Element {
+        element::apply(self.e, &Op::Binary(op), &[ty, ty], ty, &[a, b])
+    }
+
+    fn within_lanes(
+        &mut self,
+        id: NodeId,
+        reduction: &'n Reduction,
+        op: Option<BinaryOp>,
+        points: &mut [Point],
+    ) -> Vec<Element> {
+        let ty = self.nest[id].ty;
+        let innermost =
+            reduction.variables.last().map_or(1, |&variable| self.nest.extent(variable));
+        let is_light = self.body_size(reduction) <= 16;
+        let partials = match op {
+            Some(_) if innermost >= 3 * CHAINS && is_light => (CHAINS / points.len()).max(1),
+            _ => 1,
+        };
+        let mut accumulators = Vec::new();
+        for point in points.iter_mut() {
+            accumulators
+                .extend(reduction.initial.iter().map(|&initial| self.element(initial, point)));
+            if let Some(op) = op {
+                accumulators.extend((1..partials).map(|_| self.identity(op, ty, point.lanes)));
+            }
+        }
+        let loops = self.loops(reduction, None, points.len(), partials);
+        let accumulators = self.accumulate(&loops, 0, points, 0, accumulators);
+        let Some(op) = op else { return accumulators };
+        accumulators.chunks(partials).map(|partials| self.combine(op, ty, partials)).collect()
+    }
+
+    fn combine(&mut self, op: BinaryOp, ty: ElementType, partials: &[Element]) -> Element {
+        if let [only] = partials {
+            return *only;
+        }
+        let (first, second) = partials.split_at(partials.len() / 2);
+        let (first, second) = (self.combine(op, ty, first), self.combine(op, ty, second));
+        self.binary(op, ty, first, second)
+    }
+
+    /// Computes the point's lanes a few at a time, each with the lanes running along `variable`.
+    fn across(
+        &mut self,
+        id: NodeId,
+        reduction: &'n Reduction,
+        variable: NodeId,
+        op: BinaryOp,
+        point: &mut Point,
+    ) -> Element {
+        let (ty, lanes) = (self.nest[id].ty, point.lanes);
+        let chains = if self.body_size(reduction) <= 16 { CHAINS } else { 1 };
+        let group = (1..=chains).rfind(|&group| point.active.is_multiple_of(group)).unwrap_or(1);
+        let vectors = self.nest.extent(variable) / lanes;
+        let partials = (chains / group).min(vectors / 2).max(1);
+        let loops = self.loops(reduction, Some((variable, lanes)), group, partials);
+        let identity = self.identity(op, ty, lanes);
+
+        let fresh = self.variables_of(point, lanes);
+        let lane_variable = self.lane_variables.first().copied();
+        let lane_numbers = self.e.int_lanes(Lane::I32, &(0..lanes as i64).collect::<Vec<_>>());
+        let mut reduce_group = |this: &mut Self, first: &Position, _, mut all: Vec<Element>| {
+            let numbers: Vec<_> =
+                (0..group as i64).map(|n| first.plus(this.e, &Position::constant(n))).collect();
+            let mut points = vec![fresh.clone(); group];
+            for (point, number) in points.iter_mut().zip(&numbers) {
+                if let Some(variable) = lane_variable
+                    && let Slot::Index(all_lanes) = &point.slots[variable.index()]
+                {
+                    let mut position = (**all_lanes).clone();
+                    position.constants.truncate(1);
+                    point.bind(variable, position.plus(this.e, number));
+                }
+            }
+            let sums = this.accumulate(&loops, 0, &mut points, 0, vec![identity; group * partials]);
+            for (partials, number) in sums.chunks(partials).zip(&numbers) {
+                let total = this.combine(op, ty, partials);
+                let total = this.combine_lanes(op, ty, total, lanes);
+                all[0] = if number.is_known() && number.constants[0] == 0 {
+                    total
+                } else if number.is_known() {
+                    let is_it: Vec<_> =
+                        (0..lanes as i64).map(|n| n == number.constants[0]).collect();
+                    let is_it = this.e.mask_lanes(&is_it);
+                    element::select(this.e, is_it, total, all[0])
+                } else {
+                    let number = number.in_lanes(this.e, Lane::I32, lanes);
+                    let is_it = this.e.compare_int(IntCondition::Eq, lane_numbers, number);
+                    element::select(this.e, is_it, total, all[0])
+                };
+            }
+            all
+        };
+        let totals = self.repeat(point.active, group, vec![identity], &mut reduce_group)[0];
+        let initial = self.element(reduction.initial[0], point);
+        self.binary(op, ty, initial, totals)
+    }
+
+    /// Leaves the total in every lane.
+    fn combine_lanes(
+        &mut self,
+        op: BinaryOp,
+        ty: ElementType,
+        mut total: Element,
+        lanes: usize,
+    ) -> Element {
+        for distance in (0..lanes.ilog2()).rev().map(|bit| 1 << bit) {
+            let partners: Vec<_> = (0..lanes).map(|lane| lane ^ distance).collect();
+            let swapped = total.map(|part| self.e.permute(part, &partners));
+            total = self.binary(op, ty, total, swapped);
+        }
+        total
+    }
+
+    /// Runs the loops from `level` inwards. The accumulators are by point, then by partial.
+    fn accumulate(
+        &mut self,
+        loops: &Loops<'n>,
+        level: usize,
+        points: &mut [Point],
+        partial: usize,
+        mut accumulators: Vec<Element>,
+    ) -> Vec<Element> {
+        let Some(&(variable, block)) = loops.levels.get(level) else {
+            let width = loops.reduction.initial.len();
+            let own = accumulators.chunks_mut(width).skip(partial).step_by(loops.partials);
+            for (point, accumulators) in points.iter_mut().zip(own) {
+                self.take_in(loops, point, accumulators);
+            }
+            return accumulators;
+        };
+        let is_across = loops.is_across && level + 1 == loops.levels.len();
+        let lanes = if is_across { points[0].lanes } else { 1 };
+        let mut run_block = |this: &mut Self, start: &Position, count: usize, mut accumulators| {
+            for first in (0..count).step_by(lanes) {
+                let active = lanes.min(count - first);
+                let steps = (0..lanes).map(|lane| (first + lane.min(active - 1)) as i64);
+                let position = start.plus(this.e, &Position::of_lanes(steps));
+                let mut inner = points.to_vec();
+                for point in &mut inner {
+                    point.bind(variable, position.clone());
+                    if is_across {
+                        point.active = active;
+                        point.varying |= this.dependence[variable.index()];
+                    }
+                }
+                let partial = first / lanes % loops.partials;
+                accumulators = this.accumulate(loops, level + 1, &mut inner, partial, accumulators);
+            }
+            accumulators
+        };
+        self.repeat(self.nest.extent(variable), block, accumulators, &mut run_block)
+    }
+
+    /// Combines the values at one point into the accumulators.
+    fn take_in(&mut self, loops: &Loops<'n>, point: &mut Point, accumulators: &mut [Element]) {
+        let reduction = loops.reduction;
+        let mut masks = smallvec::SmallVec::<[_; 2]>::new();
+        match self.test(&reduction.guards, point) {
+            Outcome::Never => return,
+            Outcome::Always => {}
+            Outcome::Where(mask) => masks.push(mask),
+        }
+        if loops.is_across && point.active < point.lanes {
+            let is_active: Vec<_> = (0..point.lanes).map(|lane| lane < point.active).collect();
+            masks.push(self.e.mask_lanes(&is_active));
+        }
+        let values: Elements = reduction.values.iter().map(|&id| self.element(id, point)).collect();
+        let combined = match reduction.combiner {
+            Combiner::Computation(reducer) => {
+                let arguments: Elements = accumulators.iter().copied().chain(values).collect();
+                evaluate_scalar_computation(self.e, &self.module[reducer], &arguments, point.lanes)
+            }
+            Combiner::SumOfProducts => {
+                let ty = self.nest[reduction.initial[0]].ty;
+                Elements::from_slice(&[
+                    self.multiply_add(ty, [values[0], values[1], accumulators[0]])
+                ])
+            }
+        };
+        for (accumulator, combined) in accumulators.iter_mut().zip(combined) {
+            let keep_old = |new, &mask| element::select(self.e, mask, new, *accumulator);
+            *accumulator = masks.iter().fold(combined, keep_old);
+        }
+    }
+
+    fn multiply_add(&mut self, ty: ElementType, [a, b, sum]: [Element; 3]) -> Element {
+        if self.contracts && matches!(ty, ElementType::F32 | ElementType::F64) {
+            let op = Op::Intrinsic(Intrinsic::MultiplyAdd);
+            return element::apply(self.e, &op, &[ty; 3], ty, &[a, b, sum]);
+        }
+        let (add, multiply) = sum_and_product(ty);
+        let product = self.binary(multiply, ty, a, b);
+        self.binary(add, ty, sum, product)
+    }
+}

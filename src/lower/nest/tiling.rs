@@ -1,0 +1,344 @@
+//! Chooses which loops of a nest run along the lanes, and how far each loop is unrolled.
+
+use super::evaluate::gcd;
+use super::reduce::regroupable;
+use crate::hlo::HloModule;
+use crate::lower::element::lane_of;
+use crate::native::Lane;
+use crate::passes::cost::SHORT_REDUCTION;
+use crate::plan::kernel::{
+    Combiner, Index, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, UNROLLED_POINTS,
+    Variables,
+};
+
+/// The most vectors that one iteration works on.
+const BATCH: usize = 8;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Tiling {
+    pub(super) lanes: usize,
+    /// The type of indices that differ between lanes.
+    pub(super) index_lane: Lane,
+    /// The loops from the outermost, each with the steps that one iteration takes.
+    pub(super) levels: Vec<(NodeId, usize)>,
+    /// The variables that the lanes run over together, in row-major order. Only the first is a level.
+    pub(super) lane_variables: NodeIds,
+    /// The reductions whose lanes run along a variable of their own.
+    pub(super) across: Vec<(NodeId, NodeId)>,
+}
+
+impl Tiling {
+    /// `largest_bytes` is the size of the largest array that the nest touches.
+    pub(crate) fn choose(
+        module: &HloModule,
+        nest: &Nest,
+        vector_bits: usize,
+        largest_bytes: usize,
+    ) -> Self {
+        let model = CostModel::new(module, nest, vector_bits, largest_bytes);
+        let loops = &nest.loops[..];
+        let single = (0..loops.len()).rev().map(|axis| &loops[axis..=axis]);
+        let trailing = (0..loops.len().saturating_sub(1)).rev().map(|axis| &loops[axis..]);
+        let candidates = single.chain(trailing).chain([&[][..]]);
+        let priced = candidates.filter_map(|variables| Some((model.price(variables)?, variables)));
+        let ((_, across), variables) = priced
+            .min_by(|((a, _), _), ((b, _), _)| a.total_cmp(b))
+            .expect("a nest can always run one point at a time");
+        model.unrolled(variables, across)
+    }
+
+    pub(crate) fn is_scalar(&self) -> bool {
+        self.lanes == 1
+    }
+
+    /// The number of rows below which an iteration of the nest is not full.
+    pub(crate) fn preferred_rows(&self, nest: &Nest) -> usize {
+        let (Some(rows), Some(&row_loop)) = (nest.rows, nest.loops.first()) else { return 1 };
+        let block = self.levels.iter().find(|level| level.0 == row_loop).map_or(1, |level| level.1);
+        match self.lane_variables.first() == Some(&row_loop) {
+            true if !self.across.is_empty() => block.min(super::reduce::CHAINS),
+            false
+                if self.levels.last().map(|level| level.0) == Some(row_loop) && self.lanes > 1 =>
+            {
+                self.lanes
+            }
+            _ => block.div_ceil(rows.scale),
+        }
+    }
+}
+
+/// Estimates cycles, very roughly.
+struct CostModel<'n> {
+    module: &'n HloModule,
+    nest: &'n Nest,
+    dependence: Vec<Variables>,
+    repetitions: Vec<usize>,
+    long_reductions: Vec<(NodeId, &'n Reduction)>,
+    index_lane: Lane,
+    max_lanes: usize,
+}
+
+impl<'n> CostModel<'n> {
+    fn new(
+        module: &'n HloModule,
+        nest: &'n Nest,
+        vector_bits: usize,
+        largest_bytes: usize,
+    ) -> Self {
+        let fits = |bound: i64| bound.unsigned_abs() < 1 << 30;
+        let indices_fit = largest_bytes < 1 << 30
+            && nest.indices().map(|index| nest.bounds(index)).all(|b| fits(b.low) && fits(b.high));
+        let index_lane = if indices_fit { Lane::I32 } else { Lane::I64 };
+        let dependence = nest.dependence();
+        let in_vectors = nest.needed_in_vectors(&dependence);
+        let mut bits = 32;
+        let mut long_reductions = Vec::new();
+        let mut combiners: Vec<_> = nest.combiner.into_iter().collect();
+        for (id, node) in nest.iter() {
+            match &node.operation {
+                Operation::Variable | Operation::Unused => {}
+                Operation::Quotient(..) | Operation::Clamped(_) | Operation::ClampedElement(_) => {
+                    bits = bits.max(index_lane.bits());
+                }
+                Operation::Reduce(reduction) => {
+                    if nest.points(&reduction.variables) > SHORT_REDUCTION {
+                        long_reductions.push((id, &**reduction));
+                    }
+                    if let Combiner::Computation(reducer) = reduction.combiner {
+                        combiners.push(reducer);
+                    }
+                }
+                _ if !in_vectors[id.index()] => {}
+                _ => bits = bits.max(lane_of(node.ty).bits()),
+            }
+        }
+        if !indices_fit
+            && nest.nodes.iter().any(|node| {
+                matches!(node.operation, Operation::Choose { .. } | Operation::Reduce(_))
+            })
+        {
+            bits = 64;
+        }
+        let in_combiners = combiners.iter().flat_map(|&id| &module[id].instructions);
+        for shape in in_combiners.filter_map(|instruction| instruction.shape.as_array()) {
+            bits = bits.max(lane_of(shape.element_type()).bits());
+        }
+        let (repetitions, max_lanes) = (nest.repetitions(), vector_bits / bits);
+        Self { module, nest, dependence, repetitions, long_reductions, index_lane, max_lanes }
+    }
+
+    fn set_of(&self, variables: &[NodeId]) -> Variables {
+        variables.iter().fold(0, |set, variable| set | self.dependence[variable.index()])
+    }
+
+    /// The steps of the first variable that fill whole vectors, and the number of those vectors.
+    fn period(&self, variables: &[NodeId]) -> (usize, usize) {
+        let inner = self.nest.points(&variables[1..]);
+        let common = gcd(self.max_lanes as u64, inner as u64) as usize;
+        (self.max_lanes / common, inner / common)
+    }
+
+    /// Whether the variables' loops vanish, so that each of their positions is a constant.
+    fn is_unrolled(&self, variables: &[NodeId]) -> bool {
+        let points = self.nest.points(variables);
+        let is_row_loop = self.nest.rows.is_some() && variables.first() == self.nest.loops.first();
+        let is_whole = variables.len() == self.nest.loops.len() && points <= UNROLLED_POINTS;
+        !is_row_loop && (points <= 2 * self.max_lanes || is_whole && self.has_index_nodes())
+    }
+
+    fn has_index_nodes(&self) -> bool {
+        self.nest.nodes.iter().any(|node| {
+            use Operation::{Choose, Clamped, ClampedElement, Quotient};
+            matches!(node.operation, Quotient(..) | Clamped(_) | Choose { .. })
+                || matches!(node.operation, ClampedElement(id) if self.dependence[id.index()] != 0)
+        })
+    }
+
+    /// Whether the lanes store to distinct, fixed offsets, all or none of them.
+    fn can_store(&self, variables: &[NodeId]) -> bool {
+        let (nest, set) = (self.nest, self.set_of(variables));
+        let varies = |id: NodeId| self.dependence[id.index()] & set != 0;
+        !nest.guards.iter().flat_map(Index::nodes).any(varies)
+            && nest.offset.nodes().all(|id| !varies(id) || variables.contains(&id))
+            && variables.iter().all(|&variable| nest.offset.coefficient(variable) != 0)
+            // Updates of one element must keep their order, and those come from outer loops.
+            && (nest.combiner.is_none() || nest.loops.ends_with(variables))
+    }
+
+    /// The cost with these variables along the lanes, and the reductions that then go across.
+    fn price(&self, variables: &[NodeId]) -> Option<(f32, Vec<(NodeId, NodeId)>)> {
+        let nest = self.nest;
+        let is_flat = variables.len() > 1;
+        if !self.can_store(variables)
+            || is_flat && !self.is_unrolled(variables) && self.period(variables).1 > BATCH
+        {
+            return None;
+        }
+        let (points, lane_points) = (nest.points(&nest.loops), nest.points(variables));
+        let vectors = (points / lane_points * lane_points.div_ceil(self.max_lanes)) as f32;
+        let mut in_reductions = 0;
+        let (mut cost, mut across) = (0.0, Vec::new());
+        for &(id, reduction) in &self.long_reductions {
+            let inside = self.set_of(&reduction.variables);
+            in_reductions |= inside;
+            let is_inside = |set: Variables| set & inside != 0;
+            let steps = nest.points(&reduction.variables) as f32;
+            let mut best = (vectors * (steps + self.nodes_cost(variables, is_inside)), None);
+            if !is_flat
+                && self.repetitions[id.index() + 1] == 1
+                && regroupable(self.module, nest, reduction).is_some()
+            {
+                for &variable in &reduction.variables {
+                    let extent = nest.extent(variable);
+                    let share = extent.div_ceil(self.max_lanes) as f32 / extent as f32;
+                    let each = share * (steps + self.nodes_cost(&[variable], is_inside));
+                    let total = points as f32 * (each + 2.0 * self.max_lanes.ilog2() as f32 + 2.0);
+                    if total < best.0 {
+                        best = (total, Some((id, variable)));
+                    }
+                }
+            }
+            cost += best.0;
+            across.extend(best.1);
+        }
+        let stores = nest.values.len() as f32 * self.access_cost(&nest.offset, variables, true);
+        cost += vectors * (stores + self.nodes_cost(variables, |set| set & in_reductions == 0));
+        Some((cost, across))
+    }
+
+    /// The cost for one vector of the nodes whose dependence passes the filter.
+    fn nodes_cost(&self, variables: &[NodeId], filter: impl Fn(Variables) -> bool) -> f32 {
+        let nodes = self.nest.iter().filter(|(id, _)| filter(self.dependence[id.index()]));
+        let cost = |(id, node): (NodeId, &Node)| {
+            let each = match &node.operation {
+                _ if self.dependence[id.index()] == 0 => 0.0,
+                Operation::Load { offset, .. } => self.access_cost(offset, variables, false),
+                _ => node.cost() as f32,
+            };
+            each * self.repetitions[id.index()] as f32
+        };
+        nodes.map(cost).sum()
+    }
+
+    fn access_cost(&self, offset: &Index, variables: &[NodeId], is_store: bool) -> f32 {
+        let (nest, set) = (self.nest, self.set_of(variables));
+        let active = nest.points(variables).min(self.max_lanes);
+        let one_by_one = 1.5 * active as f32;
+        let is_irregular =
+            |id: &NodeId| self.dependence[id.index()] & set != 0 && !variables.contains(id);
+        if offset.nodes().any(|id| is_irregular(&id)) {
+            let is_from_data = |id: NodeId| match nest[id].operation {
+                Operation::ClampedElement(element) => !matches!(
+                    nest[element].operation,
+                    Operation::Load { source: Source::Constant(_), .. }
+                ),
+                _ => false,
+            };
+            let is_known = self.is_unrolled(variables)
+                && !offset.nodes().filter(is_irregular).any(is_from_data);
+            return if is_known { one_by_one.min(4.0) } else { one_by_one + 4.0 };
+        }
+        let in_lane = |mut lane: usize| {
+            let part = |&variable: &NodeId| {
+                let step = lane % nest.extent(variable);
+                lane /= nest.extent(variable);
+                (step as i64).wrapping_mul(offset.coefficient(variable))
+            };
+            variables.iter().rev().map(part).fold(0, i64::wrapping_add)
+        };
+        let offsets = (0..active).map(in_lane);
+        let span = offsets.clone().max().unwrap_or(0).abs_diff(offsets.clone().min().unwrap_or(0));
+        let loads = span as usize / self.max_lanes + 1;
+        match offsets.eq(0..active as i64) {
+            _ if span == 0 && !is_store => 0.5,
+            true => 1.0,
+            false if loads <= 4 && !is_store => one_by_one.min(2.0 * loads as f32),
+            false => one_by_one,
+        }
+    }
+
+    fn unrolled(&self, variables: &[NodeId], across: Vec<(NodeId, NodeId)>) -> Tiling {
+        let nest = self.nest;
+        let spans = across.iter().map(|&(_, variable)| nest.extent(variable));
+        let span = spans.fold(nest.points(variables), usize::max);
+        let lanes = span.min(self.max_lanes).next_power_of_two();
+        let outer = nest.loops.iter().filter(|variable| !variables.contains(variable));
+        let mut levels: Vec<_> = outer.map(|&variable| (variable, 1)).collect();
+        let mut tiling = Tiling {
+            lanes,
+            index_lane: self.index_lane,
+            levels: Vec::new(),
+            lane_variables: NodeIds::from_slice(variables),
+            across,
+        };
+        let Some(&first) = variables.first() else { return Tiling { levels, ..tiling } };
+
+        let wanted = self.wanted_vectors(&tiling);
+        let (period, period_vectors) = self.period(variables);
+        let extent = nest.extent(first);
+        let is_row_loop = |variable: NodeId| nest.rows.is_some() && variable == nest.loops[0];
+        let all_vectors = nest.points(variables).div_ceil(lanes);
+        let block = if !tiling.across.is_empty() {
+            lanes
+        } else if self.is_unrolled(variables) || !is_row_loop(first) && all_vectors <= wanted {
+            extent
+        } else {
+            period << (wanted / period_vectors).max(1).ilog2()
+        };
+        // Further vectors come from the next loop out.
+        if let Some((variable, steps)) = levels.last_mut()
+            && block >= extent
+            && nest.combiner.is_none()
+            && tiling.across.is_empty()
+        {
+            let fits = |&steps: &usize| match is_row_loop(*variable) {
+                true => steps.is_power_of_two(),
+                false => nest.extent(*variable).is_multiple_of(steps),
+            };
+            *steps = (1..=wanted / all_vectors).rfind(fits).unwrap_or(1);
+        }
+        levels.push((first, block));
+        if let Some(position) = self.loop_that_reuses_lines(first, &levels) {
+            let level = levels.remove(position);
+            levels.push(level);
+        }
+        tiling.levels = levels;
+        tiling
+    }
+
+    /// Long reductions need independent chains, and short bodies need to share the loop's overhead.
+    fn wanted_vectors(&self, tiling: &Tiling) -> usize {
+        let varying = self.nest.iter().filter(|(id, _)| self.dependence[id.index()] != 0);
+        let size: usize = varying.map(|(_, node)| node.cost()).sum();
+        let accumulators =
+            self.long_reductions.iter().map(|(_, reduction)| reduction.initial.len());
+        match accumulators.max() {
+            _ if !tiling.across.is_empty() => 1,
+            Some(1) if size <= 8 => BATCH,
+            Some(_) if size <= 24 => BATCH / 2,
+            Some(_) => 2,
+            None if size <= 4 => 2,
+            None => 1,
+        }
+    }
+
+    /// A loop along which a transposed load is contiguous. As the innermost, it reads each cache
+    /// line to its end while the line is still there.
+    fn loop_that_reuses_lines(
+        &self,
+        lane_variable: NodeId,
+        levels: &[(NodeId, usize)],
+    ) -> Option<usize> {
+        if !self.long_reductions.is_empty() || self.nest.combiner.is_some() {
+            return None;
+        }
+        self.nest.nodes.iter().find_map(|node| {
+            let Operation::Load { offset, .. } = &node.operation else { return None };
+            let is_far = offset.coefficient(lane_variable).unsigned_abs() >= 16;
+            let is_contiguous = |&(variable, _): &(NodeId, usize)| {
+                offset.coefficient(variable) == 1 && self.nest.extent(variable) >= 8
+            };
+            levels.iter().position(is_contiguous).filter(|_| is_far)
+        })
+    }
+}

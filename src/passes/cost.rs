@@ -1,0 +1,46 @@
+//! Rough costs of operations, in units of one addition, for the choices that fusion and planning make.
+
+use crate::hlo::{BinaryOp, Computation, Instruction, Op, UnaryOp};
+use crate::shape::ElementType;
+
+/// The most elements of an array that lives in registers.
+pub(crate) const REGISTER_ELEMENTS: usize = 16;
+
+/// The most arithmetic that is cheaper as scalar code than as a call to a vector kernel.
+pub(crate) const SCALAR_WORK: usize = 64;
+
+/// The longest reduction that is unrolled, and so always runs in one order.
+pub(crate) const SHORT_REDUCTION: usize = 8;
+
+/// The cost of one element of an elementwise operation whose result has the type `ty`.
+pub(crate) fn element_cost(op: &Op, ty: ElementType) -> usize {
+    use {BinaryOp as B, UnaryOp as U};
+    let real_cost = match op {
+        Op::Unary(U::Abs | U::Negate | U::Not | U::Real | U::Imag | U::IsFinite) => 1,
+        Op::Unary(U::Ceil | U::Floor | U::RoundNearestEven) => 1,
+        Op::Unary(U::Sqrt | U::Sign | U::RoundNearestAfz) | Op::ReducePrecision { .. } => 4,
+        Op::Unary(U::Rsqrt | U::CountLeadingZeros | U::PopulationCount) => 6,
+        Op::Unary(_) => 24,
+        Op::Binary(B::Divide) => 4,
+        Op::Binary(B::Remainder) if ty.is_integer() => 4,
+        Op::Binary(B::Atan2 | B::Power | B::Remainder) => 48,
+        _ => 1,
+    };
+    if ty.is_complex() { 3 * real_cost } else { real_cost }
+}
+
+/// How many operand elements are combined into each element of a reduction's or a dot's result.
+pub(crate) fn reduction_length(computation: &Computation, instruction: &Instruction) -> usize {
+    let size_along = |dimensions: &[usize]| {
+        let dims = computation[instruction.operands[0]].array().dims();
+        dimensions.iter().map(|&dimension| dims[dimension]).product()
+    };
+    match &instruction.op {
+        Op::Reduce { dimensions, .. } => size_along(dimensions),
+        Op::Dot(dimensions) => size_along(&dimensions.lhs_contracting),
+        Op::ReduceWindow { window, .. } => {
+            window.iter().fold(1, |length, dimension| length.saturating_mul(dimension.size))
+        }
+        _ => 1,
+    }
+}

@@ -1,0 +1,378 @@
+//! Decides which instructions are computed inside the kernels that use them.
+//!
+//! One walk forwards finds what each value would cost to recompute. One walk backwards collects the
+//! ways in which kernels ask for each value, and fuses it unless that would repeat costly work.
+
+use std::hash::{BuildHasher, Hash};
+
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use super::is_kernel_operation;
+use crate::hlo::{Computation, Instruction, InstructionId, Op};
+use crate::passes::cost::{
+    REGISTER_ELEMENTS, SCALAR_WORK, SHORT_REDUCTION, element_cost, reduction_length,
+};
+
+/// The most arithmetic that is repeated in place of storing a value and loading it again.
+const REPEATED_COST: usize = 3;
+
+/// The most ways in which a fused value may be asked for.
+const MAX_USES: usize = 6;
+
+/// Bounds the recursion of what walks a fusion.
+const MAX_DEPTH: usize = 192;
+
+/// Bounds the registers that a kernel needs, and the time to compile it.
+const MAX_FUSION_SIZE: usize = 768;
+
+/// The longest chain of data movements that is repeated in each of its users.
+const MAX_FREE_CHAIN: usize = 8;
+
+/// The most copies of an instruction that unrolling short reductions may make.
+const MAX_UNROLLING: usize = 32;
+
+/// The largest constant that goes into a kernel, where known indices need no gather.
+const MAX_FUSED_CONSTANT: usize = 64;
+
+/// What an instruction is, as far as fusion cares.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// Not part of any kernel.
+    Opaque,
+    /// Only changes where elements are found, or needs no operand.
+    Free,
+    Computed,
+    /// Regrouped freely, so it has one value only if it is computed once.
+    LongReduction,
+    /// Can only be a kernel's root.
+    Root,
+}
+
+/// One way in which a kernel asks for an instruction's elements.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Use {
+    root: InstructionId,
+    /// Identifies the data movements between the root and the instruction. Zero if there are none.
+    path: u64,
+    /// Whether an element is asked for more than once.
+    is_repeated: bool,
+    in_long_reduction: bool,
+    unrolling: usize,
+    depth: usize,
+}
+
+pub(super) struct Decisions {
+    /// Whether an instruction goes into the kernels of its users, where [`Self::fuses`] allows.
+    is_fused: Vec<bool>,
+    /// Whether an instruction's value must exist outside those kernels.
+    pub(super) is_kept: Vec<bool>,
+    /// Whether an instruction is unrolled into scalar code, in which nothing needs fusing.
+    is_scalar: Vec<bool>,
+    kinds: Vec<Kind>,
+}
+
+impl Decisions {
+    /// Whether operand `position` of `user` is computed inside the kernel of `root`.
+    pub(super) fn fuses(
+        &self,
+        computation: &Computation,
+        root: InstructionId,
+        user: InstructionId,
+        position: usize,
+    ) -> bool {
+        let operand = computation[user].operands[position];
+        self.is_fused[operand.index()] && self.admits(computation, root, user, position)
+    }
+
+    fn admits(
+        &self,
+        computation: &Computation,
+        root: InstructionId,
+        user: InstructionId,
+        position: usize,
+    ) -> bool {
+        let instruction = &computation[user];
+        let operand = instruction.operands[position].index();
+        let is_updated = match instruction.op {
+            Op::DynamicUpdateSlice => position == 0,
+            Op::Scatter { .. } => position < instruction.operands.len() / 2,
+            _ => false,
+        };
+        let stays_scalar = self.is_scalar[root.index()]
+            && (self.is_scalar[operand] || self.kinds[operand] == Kind::LongReduction);
+        // A reshape that stands alone is another name for its operand's buffer.
+        let is_alias = root == user && instruction.op == Op::Reshape;
+        self.kinds[user.index()] != Kind::Opaque && !is_updated && !stays_scalar && !is_alias
+    }
+
+    pub(super) fn new(computation: &Computation) -> Self {
+        let count = computation.len();
+        let use_counts = computation.use_counts();
+        let is_scalar: Vec<_> =
+            computation.instructions.iter().map(|i| is_scalar(computation, i)).collect();
+        let (kinds, costs) = kinds_and_costs(computation, &is_scalar, &use_counts);
+        let mut decisions =
+            Self { is_fused: vec![false; count], is_kept: vec![false; count], is_scalar, kinds };
+        let mut uses = vec![SmallVec::<[Use; 2]>::new(); count];
+        let mut sizes = vec![0; count];
+        decisions.is_kept[computation.root.index()] = true;
+        keep_overlapping_updates(computation, &use_counts, &mut decisions);
+
+        for (id, instruction) in computation.iter().rev() {
+            let index = id.index();
+            let mut own_uses = std::mem::take(&mut uses[index]);
+            let has_room =
+                |used: &Use| used.depth < MAX_DEPTH && sizes[used.root.index()] < MAX_FUSION_SIZE;
+            let is_fused = !own_uses.is_empty()
+                && decisions.should_fuse(computation, id, &own_uses, costs[index])
+                && (own_uses.iter().all(has_room) || instruction.operands.is_empty());
+            if is_fused {
+                own_uses.iter().for_each(|used| sizes[used.root.index()] += 1);
+            } else {
+                decisions.is_kept[index] = true;
+                own_uses.clear();
+            }
+            decisions.is_fused[index] = is_fused;
+            if decisions.is_kept[index] {
+                let as_root = Use {
+                    root: id,
+                    path: 0,
+                    is_repeated: false,
+                    in_long_reduction: false,
+                    unrolling: 1,
+                    depth: 0,
+                };
+                own_uses.push(as_root);
+            }
+            for (position, &operand) in instruction.operands.iter().enumerate() {
+                for &used in &own_uses {
+                    if decisions.admits(computation, used.root, id, position) {
+                        add_use(
+                            &mut uses[operand.index()],
+                            passed_on(computation, id, position, used),
+                        );
+                    } else {
+                        decisions.is_kept[operand.index()] = true;
+                    }
+                }
+            }
+        }
+        decisions
+    }
+
+    fn should_fuse(
+        &self,
+        computation: &Computation,
+        id: InstructionId,
+        uses: &[Use],
+        cost: usize,
+    ) -> bool {
+        let instruction = &computation[id];
+        let is_kept = self.is_kept[id.index()];
+        let is_asked_once = !is_kept && matches!(uses, [only] if !only.is_repeated);
+        match self.kinds[id.index()] {
+            Kind::Opaque | Kind::Root => false,
+            Kind::Free if instruction.operands.is_empty() => true,
+            // Reading a strided array many times costs more than rearranging it once.
+            Kind::Free if is_kept && matches!(instruction.op, Op::Transpose { .. }) => false,
+            Kind::Free => uses.len() <= MAX_USES,
+            _ if self.is_scalar[id.index()] => false,
+            Kind::LongReduction => {
+                is_asked_once
+                    && uses[0].path == 0
+                    && computation[uses[0].root].shape.as_array().is_some()
+                    && self.kinds[uses[0].root.index()] != Kind::Root
+            }
+            Kind::Computed => {
+                let unrolling = reduction_length(computation, instruction);
+                let tests_indices = matches!(instruction.op, Op::Pad(_) | Op::Concatenate { .. });
+                let suits = |used: &Use| {
+                    used.unrolling * unrolling <= MAX_UNROLLING
+                        && !(tests_indices && (used.in_long_reduction || used.is_repeated))
+                        && (!used.is_repeated || instruction.op == Op::Convert && cost == 1)
+                };
+                let is_cheap = !is_kept && cost <= REPEATED_COST && uses.len() <= MAX_USES;
+                uses.iter().all(suits) && (is_asked_once || is_cheap)
+            }
+        }
+    }
+}
+
+fn elements(instruction: &Instruction) -> usize {
+    instruction.shape.leaves().next().map_or(0, |leaf| leaf.element_count())
+}
+
+fn cost_of_element(computation: &Computation, instruction: &Instruction) -> usize {
+    match instruction.shape.as_array() {
+        Some(shape) if instruction.op.is_elementwise() => {
+            element_cost(&instruction.op, shape.element_type())
+        }
+        _ => reduction_length(computation, instruction),
+    }
+}
+
+fn is_scalar(computation: &Computation, instruction: &Instruction) -> bool {
+    let stored = match instruction.op {
+        Op::DynamicUpdateSlice => &computation[instruction.operands[1]],
+        Op::Scatter { .. } => &computation[instruction.operands[instruction.operands.len() - 1]],
+        _ => instruction,
+    };
+    let points = elements(stored);
+    points <= REGISTER_ELEMENTS
+        && points.saturating_mul(cost_of_element(computation, instruction)) <= SCALAR_WORK
+}
+
+/// The cost of an element counts all that would be recomputed with it.
+fn kinds_and_costs(
+    computation: &Computation,
+    is_scalar: &[bool],
+    use_counts: &[u32],
+) -> (Vec<Kind>, Vec<usize>) {
+    let (mut kinds, mut costs, mut chains) = (Vec::new(), Vec::<usize>::new(), Vec::<usize>::new());
+    for (id, instruction) in computation.iter() {
+        let chain = instruction.operands.first().map_or(0, |operand| chains[operand.index()]) + 1;
+        let kind = match &instruction.op {
+            Op::Constant(_) if (1..=MAX_FUSED_CONSTANT).contains(&elements(instruction)) => {
+                Kind::Free
+            }
+            _ if !is_kernel_operation(computation, instruction) => Kind::Opaque,
+            Op::DynamicUpdateSlice | Op::Scatter { .. } => Kind::Root,
+            _ if instruction.shape.as_array().is_none() => Kind::Root,
+            _ if reduction_length(computation, instruction) > SHORT_REDUCTION => {
+                Kind::LongReduction
+            }
+            Op::Iota { .. }
+            | Op::Broadcast { .. }
+            | Op::Reshape
+            | Op::Transpose { .. }
+            | Op::Reverse { .. }
+            | Op::Slice(_)
+            | Op::DynamicSlice
+                if chain <= MAX_FREE_CHAIN =>
+            {
+                Kind::Free
+            }
+            _ => Kind::Computed,
+        };
+        let operand_cost = |(position, operand): (usize, &InstructionId)| {
+            let cost = costs[operand.index()];
+            let is_shared = use_counts[operand.index()] > 1 && cost > REPEATED_COST;
+            if is_shared || repeats_operand(computation, instruction, position) { 0 } else { cost }
+        };
+        let inherited = instruction
+            .operands
+            .iter()
+            .enumerate()
+            .map(operand_cost)
+            .fold(0, usize::saturating_add);
+        costs.push(match kind {
+            Kind::Free => inherited,
+            Kind::Computed if !is_scalar[id.index()] => {
+                let own = match instruction.op {
+                    Op::Gather(_) => REPEATED_COST + 1,
+                    _ => cost_of_element(computation, instruction),
+                };
+                inherited
+                    .saturating_mul(reduction_length(computation, instruction))
+                    .saturating_add(own)
+            }
+            _ => 0,
+        });
+        chains.push(if kind == Kind::Free { chain } else { 0 });
+        kinds.push(kind);
+    }
+    (kinds, costs)
+}
+
+/// An update that may read the array it is written to is computed first, or it would cost a copy
+/// of the whole array.
+fn keep_overlapping_updates(
+    computation: &Computation,
+    use_counts: &[u32],
+    decisions: &mut Decisions,
+) {
+    for instruction in &computation.instructions {
+        let arrays = match instruction.op {
+            Op::DynamicUpdateSlice => 1,
+            Op::Scatter { .. } => instruction.operands.len() / 2,
+            _ => continue,
+        };
+        let is_shared = |&array: &InstructionId| {
+            let source = |&id: &InstructionId| {
+                (computation[id].op == Op::Reshape).then(|| computation[id].operands[0])
+            };
+            std::iter::successors(Some(array), source).any(|id| use_counts[id.index()] > 1)
+        };
+        let (updated, others) = instruction.operands.split_at(arrays);
+        if updated.iter().any(is_shared) {
+            for other in others.iter().filter(|&&other| !is_uniform_constant(computation, other)) {
+                decisions.kinds[other.index()] = match decisions.kinds[other.index()] {
+                    Kind::Opaque => Kind::Opaque,
+                    _ => Kind::Root,
+                };
+            }
+        }
+    }
+}
+
+fn is_uniform_constant(computation: &Computation, id: InstructionId) -> bool {
+    match computation[id].op {
+        Op::Broadcast { .. } => computation[computation[id].operands[0]].as_constant().is_some(),
+        _ => computation[id].operands.is_empty(),
+    }
+}
+
+/// Whether the instruction reads elements of that operand more than once, or at scattered places.
+fn repeats_operand(computation: &Computation, instruction: &Instruction, position: usize) -> bool {
+    let operand = elements(&computation[instruction.operands[position]]);
+    let reads = || elements(instruction).saturating_mul(reduction_length(computation, instruction));
+    match &instruction.op {
+        Op::Broadcast { .. } | Op::Dot(_) | Op::ReduceWindow { .. } | Op::Reduce { .. } => {
+            reads() > operand
+        }
+        Op::Gather(_) if position == 0 => reads() > operand / 4,
+        Op::Gather(_) => reads() > operand,
+        Op::Pad(padding) => position == 1 || padding.iter().any(|pad| pad.interior > 0),
+        Op::DynamicSlice => position > 0,
+        Op::DynamicUpdateSlice => position > 1,
+        // A scatter's own loop is often scalar, and a kernel before it is not.
+        Op::Scatter { dimensions, .. } => {
+            position == instruction.operands.len() / 2 || dimensions.update_window_dims.is_empty()
+        }
+        _ => false,
+    }
+}
+
+/// How a use of an instruction becomes a use of one of its operands.
+fn passed_on(computation: &Computation, id: InstructionId, position: usize, used: Use) -> Use {
+    let instruction = &computation[id];
+    let depth = used.depth + 1;
+    if instruction.op.is_elementwise() || instruction.op == Op::Reshape {
+        return Use { depth, ..used };
+    }
+    let length = reduction_length(computation, instruction);
+    let is_long = length > SHORT_REDUCTION;
+    Use {
+        root: used.root,
+        path: hash((used.path, id, position)),
+        is_repeated: used.is_repeated || repeats_operand(computation, instruction, position),
+        in_long_reduction: used.in_long_reduction || is_long,
+        unrolling: if is_long { used.unrolling } else { used.unrolling.saturating_mul(length) },
+        // These take more of the stack.
+        depth: depth + 3,
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    FxBuildHasher.hash_one(value) | 1
+}
+
+/// Past the limit, further uses change no decision, and are dropped.
+fn add_use(uses: &mut SmallVec<[Use; 2]>, new: Use) {
+    match uses.iter().position(|used| (used.root, used.path) == (new.root, new.path)) {
+        Some(same) => uses[same].depth = uses[same].depth.max(new.depth),
+        None if uses.len() <= MAX_USES => uses.push(new),
+        None => {}
+    }
+}

@@ -1,0 +1,64 @@
+//! Splits a large reduction into partial ones and a small one over their results.
+//!
+//! The partial results give threads something to share, make each of them read contiguous memory,
+//! and keep long sums accurate. The split depends only on the shape.
+
+use super::rewriter::{Rewriter, rewrite};
+use super::{PassOptions, commutative_operation, identity_of};
+use crate::error::Result;
+use crate::hlo::{HloModule, Instruction, InstructionId, Op};
+use crate::shape::Dims;
+
+/// The elements that each partial reduction reads, if the shape allows.
+const PART_ELEMENTS: usize = 1 << 15;
+
+/// The least that a part shrinks by, so that the second reduction costs little.
+const LEAST_PART_LENGTH: usize = 32;
+
+pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
+    let is_reduce = |instruction: &Instruction| matches!(instruction.op, Op::Reduce { .. });
+    rewrite(module, is_reduce, |r, instruction| Ok(split(r, instruction)))
+}
+
+fn split(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<InstructionId> {
+    let Op::Reduce { dimensions, reducer } = &instruction.op else { return None };
+    let op = commutative_operation(&r.module[*reducer])?;
+    let (array, initial) = (instruction.operands[0], instruction.operands[1]);
+    let dims = r.dims(array);
+    let split = dimensions.iter().copied().filter(|&dimension| dims[dimension] > 1).min()?;
+    let (outer, size) = (dims[..split].iter().product::<usize>(), dims[split]);
+    let inner: usize = dims[split + 1..].iter().product();
+    let shrinks_by: usize = dimensions.iter().filter(|&&d| d > split).map(|&d| dims[d]).product();
+    let length = (PART_ELEMENTS / inner).max(LEAST_PART_LENGTH.div_ceil(shrinks_by));
+    // Enough independent results already give the threads their shares.
+    if size < 4 * length || outer >= 16 && size * inner < 64 * PART_ELEMENTS {
+        return None;
+    }
+    let length =
+        (length / 2 + 1..=length).rev().find(|&n| size.is_multiple_of(n)).unwrap_or(length);
+
+    let identity = r.constant(identity_of(op, r.element_type(array)));
+    let kept_before = (0..split).filter(|dimension| !dimensions.contains(dimension)).count();
+    let reduce_parts = |r: &mut Rewriter<'_>, start: usize, parts: usize, length: usize| {
+        let mut part_dims = dims.clone();
+        part_dims[split] = length;
+        part_dims.insert(split, parts);
+        let whole = r.slice_along(array, split, start, start + parts * length);
+        let in_parts = r.reshape(whole, &part_dims);
+        let dimensions = dimensions.iter().map(|&d| d + usize::from(d >= split)).collect();
+        let mut partial_dims = Dims::from_slice(instruction.array().dims());
+        partial_dims.insert(kept_before, parts);
+        r.add_with_dims(
+            Op::Reduce { dimensions, reducer: *reducer },
+            &[in_parts, identity],
+            &partial_dims,
+        )
+    };
+    let second = Op::Reduce { dimensions: Dims::from_slice(&[kept_before]), reducer: *reducer };
+    let mut partials = reduce_parts(r, 0, size / length, length);
+    if !size.is_multiple_of(length) {
+        let rest = reduce_parts(r, size / length * length, 1, size % length);
+        partials = r.concatenate(&[partials, rest], kept_before);
+    }
+    Some(r.add(second, &[partials, initial], instruction.shape.clone()))
+}

@@ -1,0 +1,157 @@
+//! Chooses the loops of a kernel, so that its indices are affine and its inner loops have no tests.
+
+use smallvec::SmallVec;
+
+use super::builder::NestBuilder;
+use super::{Body, Index, Nest, Operation, RowSpan};
+use crate::shape::row_major_strides;
+
+/// A kernel with no more points than this is unrolled, which makes every index a constant.
+pub(crate) const UNROLLED_POINTS: usize = 64;
+
+/// Cutting stops once a kernel's nests have this many nodes, and this many for each input.
+const NODE_BUDGET: (usize, usize) = (3000, 8);
+
+#[derive(Clone, Copy)]
+struct Axis {
+    extent: usize,
+    stride: usize,
+}
+
+/// A box of offsets into a kernel's domain, with a loop for each axis.
+#[derive(Clone)]
+pub(super) struct Region {
+    start: usize,
+    axes: SmallVec<[Axis; 4]>,
+    /// Whether the first axis counts the kernel's rows.
+    has_rows: bool,
+}
+
+impl Region {
+    /// The whole domain, with axes split where that removes a division from an index.
+    pub(super) fn whole(body: Body<'_>) -> (Self, Nest) {
+        let dims = body.domain();
+        let axes = dims.iter().zip(row_major_strides(&dims)).filter(|(extent, _)| **extent != 1);
+        let axes = axes.map(|(&extent, stride)| Axis { extent, stride }).collect();
+        let mut region = Self { start: 0, axes, has_rows: false };
+        loop {
+            let nest = region.resolve(body);
+            let Some((axis, factor)) = useful_factor(&nest) else { return (region, nest) };
+            let Axis { extent, stride } = region.axes[axis];
+            region.axes[axis] = Axis { extent: extent / factor, stride: stride * factor };
+            region.axes.insert(axis + 1, Axis { extent: factor, stride });
+        }
+    }
+
+    /// The numbers of rows that leading axes can make together, in increasing order.
+    pub(super) fn row_counts(&self) -> impl Iterator<Item = usize> {
+        self.axes.iter().scan(1, |rows, axis| {
+            *rows *= axis.extent;
+            Some(*rows)
+        })
+    }
+
+    /// Makes one axis of the leading ones. `rows` is one of [`Self::row_counts`].
+    pub(super) fn with_rows(&self, rows: usize) -> Self {
+        let last = self.row_counts().take_while(|&count| count < rows).count();
+        let mut axes = SmallVec::<[Axis; 4]>::from_slice(&self.axes[last..]);
+        axes[0].extent = rows;
+        Self { start: 0, axes, has_rows: true }
+    }
+
+    pub(super) fn resolve(&self, body: Body<'_>) -> Nest {
+        let mut builder = NestBuilder::default();
+        let mut position = Index::constant(self.start as i64);
+        for axis in &self.axes {
+            let variable = builder.variable(axis.extent);
+            builder.nest.loops.push(variable);
+            position.add_multiple(&Index::of(variable), axis.stride as i64);
+        }
+        if self.has_rows {
+            let Axis { extent, stride } = self.axes[0];
+            builder.nest.rows =
+                Some(RowSpan { first: self.start / stride, count: extent, scale: 1 });
+        }
+        body.resolve(builder, position)
+    }
+
+    /// Cuts the region where padding begins and operands of a concatenation meet.
+    pub(super) fn cut_into_nests(self, nest: Nest, body: Body<'_>, inputs: usize) -> Vec<Nest> {
+        // A scatter's points must keep their order.
+        if nest.points(&nest.loops) <= UNROLLED_POINTS || nest.combiner.is_some() {
+            return vec![nest];
+        }
+        let mut budget = NODE_BUDGET.0 + NODE_BUDGET.1 * inputs;
+        let mut finished = Vec::new();
+        let mut pending = std::collections::VecDeque::from([(self, nest)]);
+        while let Some((region, nest)) = pending.pop_front() {
+            let Some((axis, at)) = useful_cut(&nest).filter(|_| budget > 0) else {
+                finished.push(nest);
+                continue;
+            };
+            let halves = region.cut(axis, at).map(|half| {
+                let nest = half.resolve(body);
+                (half, nest)
+            });
+            let nodes: usize = halves.iter().map(|(_, nest)| nest.nodes.len()).sum();
+            budget = budget.saturating_sub(nodes.saturating_sub(nest.nodes.len()).max(1));
+            pending.extend(halves);
+        }
+        finished
+    }
+
+    fn cut(&self, axis: usize, at: usize) -> [Self; 2] {
+        let (mut before, mut after) = (self.clone(), self.clone());
+        before.axes[axis].extent = at;
+        after.axes[axis].extent -= at;
+        after.start += at * self.axes[axis].stride;
+        for half in [&mut before, &mut after] {
+            if half.axes[axis].extent == 1 && !(half.has_rows && axis == 0) {
+                half.axes.remove(axis);
+            }
+        }
+        [before, after]
+    }
+}
+
+/// A loop, and the extent of an inner loop to split off from it.
+fn useful_factor(nest: &Nest) -> Option<(usize, usize)> {
+    if nest.points(&nest.loops) <= UNROLLED_POINTS {
+        return None;
+    }
+    nest.nodes.iter().find_map(|node| {
+        let Operation::Quotient(index, divisor) = &node.operation else { return None };
+        nest.loops.iter().enumerate().find_map(|(axis, &variable)| {
+            let step = index.coefficient(variable).unsigned_abs() as usize;
+            let (divisor, extent) = (*divisor as usize, nest.extent(variable));
+            let factor = divisor.checked_div(step).filter(|factor| factor * step == divisor)?;
+            (1 < factor && factor < extent && extent % factor == 0).then_some((axis, factor))
+        })
+    })
+}
+
+/// A loop, and a step at which some test of it starts or stops to be decided.
+fn useful_cut(nest: &Nest) -> Option<(usize, usize)> {
+    let tests = nest.nodes.iter().rev().flat_map(|node| match &node.operation {
+        Operation::Choose { .. } | Operation::Reduce(_) => node.operation.indices(),
+        _ => &[],
+    });
+    tests.filter_map(|test| cut_for(nest, test)).min_by_key(|&(axis, _)| axis)
+}
+
+fn cut_for(nest: &Nest, test: &Index) -> Option<(usize, usize)> {
+    if test.nodes().any(|node| nest[node].operation != Operation::Variable) {
+        return None;
+    }
+    // Of several loops in one test, the outermost has the greatest steps, and decides most points.
+    let axis = nest.loops.iter().position(|&variable| test.coefficient(variable) != 0)?;
+    let variable = nest.loops[axis];
+    let step = test.coefficient(variable);
+    let rest = nest.bounds(&(test.clone() - &(&Index::of(variable) * step)));
+    let crossing = |rest: i64| match i128::from(step) {
+        step if step > 0 => (-i128::from(rest) + step - 1).div_euclid(step),
+        step => i128::from(rest).div_euclid(-step) + 1,
+    };
+    let inside = |at: &i128| (1..nest.extent(variable) as i128).contains(at);
+    [rest.low, rest.high].map(crossing).into_iter().find(inside).map(|at| (axis, at as usize))
+}

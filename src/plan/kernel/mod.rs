@@ -1,0 +1,134 @@
+//! Kernels: the loop nests that compute one fusion, or one core instruction.
+
+mod builder;
+mod domain;
+mod index;
+mod nest;
+mod resolve;
+
+use domain::Region;
+pub(crate) use domain::UNROLLED_POINTS;
+pub(crate) use index::{Bounds, Index};
+use nest::RowSpan;
+pub(crate) use nest::{
+    Combiner, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, Variables,
+};
+pub(super) use resolve::Body;
+
+/// The most work in a row that still lets a tile of rows stay in the nearest caches.
+const ROW_WORK: usize = 1 << 14;
+
+/// How a kernel reads one of its inputs, from the most restricted way to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Reading {
+    Never,
+    /// Only the element at the offset being stored, so the output may overwrite the input.
+    SameOffset,
+    /// Only the row being stored, with the input divided into as many rows as the output.
+    SameRow,
+    Anywhere,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Kernel {
+    /// Together they visit each point of the domain once.
+    pub(crate) nests: Vec<Nest>,
+    /// For each input.
+    pub(crate) readings: Vec<Reading>,
+    /// Arithmetic and memory accesses, for all points.
+    pub(crate) work: usize,
+}
+
+/// A kernel whose division into rows is still open.
+pub(super) struct Draft<'m> {
+    body: Body<'m>,
+    region: Region,
+    nest: Nest,
+    /// The number of elements of each input.
+    input_sizes: Vec<usize>,
+    pub(super) arithmetic: usize,
+    pub(super) work: usize,
+}
+
+impl<'m> Draft<'m> {
+    pub(super) fn new(body: Body<'m>, input_sizes: Vec<usize>) -> Self {
+        let (region, nest) = Region::whole(body);
+        let (arithmetic, accesses) = nest.cost();
+        let work = arithmetic.saturating_add(accesses);
+        Self { body, region, nest, input_sizes, arithmetic, work }
+    }
+
+    pub(super) fn points(&self) -> usize {
+        self.nest.points(&self.nest.loops)
+    }
+
+    /// Whether rows may run in any order.
+    pub(super) fn has_independent_rows(&self) -> bool {
+        self.nest.combiner.is_none()
+    }
+
+    /// The one nest of a kernel that is unrolled into scalar code.
+    pub(super) fn into_nest(self) -> Nest {
+        self.nest
+    }
+
+    pub(super) fn without_rows(self) -> Kernel {
+        self.finish(self.region.clone(), self.nest.clone(), None)
+    }
+
+    /// `None` unless leading loops make that many rows, without a division in the innermost loop.
+    pub(super) fn with_rows(&self, rows: usize) -> Option<Kernel> {
+        let axes = self.region.row_counts().position(|count| count == rows)? + 1;
+        let region = self.region.with_rows(rows);
+        let nest = region.resolve(self.body);
+        let divides = |nest: &Nest| {
+            nest.nodes
+                .iter()
+                .filter(|node| matches!(node.operation, Operation::Quotient(..)))
+                .count()
+        };
+        let is_innermost = axes == self.nest.loops.len();
+        if axes > 1 && is_innermost && divides(&nest) > divides(&self.nest) {
+            return None;
+        }
+        Some(self.finish(region, nest, Some(rows)))
+    }
+
+    /// Takes as few leading loops for rows as make a row's work small.
+    pub(super) fn with_best_rows(&self) -> Option<(usize, Kernel)> {
+        let mut counts: Vec<_> = self.region.row_counts().collect();
+        if let Some(enough) = counts.iter().position(|rows| self.work / rows <= ROW_WORK) {
+            counts.truncate(enough + 1);
+        }
+        counts.into_iter().rev().find_map(|rows| Some((rows, self.with_rows(rows)?)))
+    }
+
+    fn finish(&self, region: Region, nest: Nest, rows: Option<usize>) -> Kernel {
+        let mut nests = region.cut_into_nests(nest, self.body, self.input_sizes.len());
+        let mut readings = vec![Reading::Never; self.input_sizes.len()];
+        for nest in &mut nests {
+            for node in &nest.nodes {
+                if let Operation::Load { source: Source::Input(input), offset } = &node.operation {
+                    let reading = self.reading(nest, offset, self.input_sizes[*input], rows);
+                    readings[*input] = readings[*input].max(reading);
+                }
+            }
+            nest.merge_loops();
+        }
+        Kernel { nests, readings, work: self.work }
+    }
+
+    fn reading(&self, nest: &Nest, offset: &Index, size: usize, rows: Option<usize>) -> Reading {
+        if *offset == nest.offset && size == self.points() && self.body.updated_inputs().is_empty()
+        {
+            return Reading::SameOffset;
+        }
+        let (Some(rows), Some(span)) = (rows, nest.rows) else { return Reading::Anywhere };
+        let row = Index::of(nest.loops[0]) + span.first as i64;
+        let in_row = offset.clone() - &(&row * (size / rows) as i64);
+        let stays_in_row = size.is_multiple_of(rows)
+            && in_row.coefficient(nest.loops[0]) == 0
+            && Bounds::below(size / rows).contains(nest.bounds(&in_row));
+        if stays_in_row { Reading::SameRow } else { Reading::Anywhere }
+    }
+}

@@ -1,0 +1,359 @@
+//! A loop nest, as a graph of what it computes at one point of its loops.
+
+use smallvec::SmallVec;
+
+use super::{Bounds, Index};
+use crate::hlo::{ComputationId, Op};
+use crate::literal::ArrayLiteral;
+use crate::passes::cost::element_cost;
+use crate::shape::ElementType;
+
+/// A node's position in its nest. A node comes after those that it uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct NodeId(pub(super) u32);
+
+impl NodeId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+pub(crate) type NodeIds = SmallVec<[NodeId; 4]>;
+
+/// The array that a load reads.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Input(usize),
+    Constant(ArrayLiteral),
+}
+
+/// Every load's offset is in range at every point, also where a `Choose` discards the value. So any
+/// load may be hoisted, and none needs a mask.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    // Index nodes, which are the terms of an `Index` and stay within their node's bounds.
+    /// A loop's counter.
+    Variable,
+    /// A non-negative index, divided and rounded down.
+    Quotient(Index, i64),
+    Clamped(Index),
+    /// An integer element, clamped.
+    ClampedElement(NodeId),
+
+    // Element nodes.
+    Load {
+        source: Source,
+        offset: Index,
+    },
+    /// An index as an `s32` or `s64` element.
+    Position(Index),
+    Elementwise {
+        op: Op,
+        operands: NodeIds,
+    },
+    /// `yes` where `test` is at least zero, and `no` elsewhere.
+    Choose {
+        test: Index,
+        yes: NodeId,
+        no: NodeId,
+    },
+    /// Has no value itself. A `Reduced` node for each of its results follows directly.
+    Reduce(Box<Reduction>),
+    Reduced(NodeId),
+
+    /// What is left of a node that no store needs.
+    Unused,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Combiner {
+    /// Takes the accumulators, and then as many values.
+    Computation(ComputationId),
+    /// Adds the product of two values to one accumulator.
+    SumOfProducts,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reduction {
+    /// From the outermost loop to the innermost.
+    pub(crate) variables: NodeIds,
+    pub(crate) initial: NodeIds,
+    pub(crate) values: NodeIds,
+    /// A point is skipped unless each of these is at least zero.
+    pub(crate) guards: Vec<Index>,
+    pub(crate) combiner: Combiner,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub(crate) operation: Operation,
+    pub(crate) ty: ElementType,
+    /// Only index nodes have them.
+    pub(crate) bounds: Bounds,
+}
+
+/// Which of a kernel's rows a nest covers. Its outermost loop takes `scale` steps for each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RowSpan {
+    pub(crate) first: usize,
+    pub(crate) count: usize,
+    pub(crate) scale: usize,
+}
+
+/// At each point of `loops`, stores `values[i]` at `offset` in the kernel's output `i`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Nest {
+    pub(crate) nodes: Vec<Node>,
+    /// From the outermost loop to the innermost.
+    pub(crate) loops: NodeIds,
+    pub(crate) rows: Option<RowSpan>,
+    pub(crate) offset: Index,
+    pub(crate) values: NodeIds,
+    /// A point is skipped unless each of these is at least zero.
+    pub(crate) guards: Vec<Index>,
+    /// Combines what the outputs hold with the values. Points may then share an offset, so their
+    /// order matters.
+    pub(crate) combiner: Option<ComputationId>,
+}
+
+/// A set of `Variable` nodes. Past the 127th, they share a bit, which only overstates dependence.
+pub(crate) type Variables = u128;
+
+impl std::ops::Index<NodeId> for Nest {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+}
+
+impl Operation {
+    pub(crate) fn indices(&self) -> &[Index] {
+        match self {
+            Self::Quotient(index, _)
+            | Self::Clamped(index)
+            | Self::Load { offset: index, .. }
+            | Self::Position(index)
+            | Self::Choose { test: index, .. } => std::slice::from_ref(index),
+            Self::Reduce(reduction) => &reduction.guards,
+            _ => &[],
+        }
+    }
+
+    fn indices_mut(&mut self) -> &mut [Index] {
+        match self {
+            Self::Quotient(index, _)
+            | Self::Clamped(index)
+            | Self::Load { offset: index, .. }
+            | Self::Position(index)
+            | Self::Choose { test: index, .. } => std::slice::from_mut(index),
+            Self::Reduce(reduction) => &mut reduction.guards,
+            _ => &mut [],
+        }
+    }
+
+    fn for_each_operand(&self, mut visit: impl FnMut(NodeId)) {
+        self.indices().iter().flat_map(Index::nodes).for_each(&mut visit);
+        match self {
+            Self::ClampedElement(node) | Self::Reduced(node) => visit(*node),
+            Self::Elementwise { operands, .. } => operands.iter().copied().for_each(visit),
+            Self::Choose { yes, no, .. } => [*yes, *no].into_iter().for_each(visit),
+            Self::Reduce(reduction) => {
+                let Reduction { variables, initial, values, .. } = &**reduction;
+                variables.iter().chain(initial).chain(values).copied().for_each(visit);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Node {
+    /// Roughly the instructions that the node takes.
+    pub(crate) fn cost(&self) -> usize {
+        match &self.operation {
+            Operation::Elementwise { op, .. } => element_cost(op, self.ty),
+            Operation::Variable | Operation::Reduced(_) | Operation::Unused => 0,
+            _ => 1,
+        }
+    }
+}
+
+impl Nest {
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (NodeId, &Node)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
+    }
+
+    /// The number of steps of a variable's loop.
+    pub(crate) fn extent(&self, variable: NodeId) -> usize {
+        self[variable].bounds.high as usize + 1
+    }
+
+    /// The number of points of these loops together.
+    pub(crate) fn points(&self, variables: &[NodeId]) -> usize {
+        variables.iter().fold(1, |points, &variable| points.saturating_mul(self.extent(variable)))
+    }
+
+    pub(crate) fn bounds(&self, index: &Index) -> Bounds {
+        let (mut low, mut high) = (i128::from(index.constant), i128::from(index.constant));
+        for &(node, coefficient) in &index.terms {
+            let bounds = self[node].bounds;
+            let [a, b] = [bounds.low, bounds.high].map(|x| i128::from(x) * i128::from(coefficient));
+            low = low.saturating_add(a.min(b));
+            high = high.saturating_add(a.max(b));
+        }
+        let narrow = |x: i128| x.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
+        Bounds { low: narrow(low), high: narrow(high) }
+    }
+
+    /// Every index in the nest.
+    pub(crate) fn indices(&self) -> impl Iterator<Item = &Index> {
+        let in_nodes = self.nodes.iter().flat_map(|node| node.operation.indices());
+        in_nodes.chain([&self.offset]).chain(&self.guards)
+    }
+
+    /// For each node, the variables that its value depends on.
+    pub(crate) fn dependence(&self) -> Vec<Variables> {
+        let mut sets: Vec<Variables> = Vec::with_capacity(self.nodes.len());
+        let mut variable_count = 0;
+        const SHARED_BIT: u32 = Variables::BITS - 1;
+        for node in &self.nodes {
+            let mut set = 0;
+            node.operation.for_each_operand(|operand| set |= sets[operand.index()]);
+            match &node.operation {
+                Operation::Variable => {
+                    set = 1 << SHARED_BIT.min(variable_count);
+                    variable_count += 1;
+                }
+                Operation::Reduce(reduction) => {
+                    for variable in &reduction.variables {
+                        set &= !sets[variable.index()] | 1 << SHARED_BIT;
+                    }
+                }
+                _ => {}
+            }
+            sets.push(set);
+        }
+        sets
+    }
+
+    /// False for nodes that only lead to start indices which are the same at every point.
+    pub(crate) fn needed_in_vectors(&self, dependence: &[Variables]) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        self.values.iter().for_each(|value| needed[value.index()] = true);
+        for (id, node) in self.iter().rev() {
+            let passes_on = match node.operation {
+                Operation::ClampedElement(_) => dependence[id.index()] != 0,
+                _ => needed[id.index()],
+            };
+            node.operation.for_each_operand(|operand| needed[operand.index()] |= passes_on);
+        }
+        needed
+    }
+
+    /// The inputs that the nest loads, each with whether the offset depends on an input.
+    pub(crate) fn loaded_inputs(&self) -> Vec<(usize, bool)> {
+        let mut from_input = vec![false; self.nodes.len()];
+        let mut loaded = Vec::new();
+        for (id, node) in self.iter() {
+            let mut depends = false;
+            node.operation.for_each_operand(|operand| depends |= from_input[operand.index()]);
+            if let Operation::Load { source: Source::Input(input), .. } = node.operation {
+                loaded.push((input, std::mem::replace(&mut depends, true)));
+            }
+            from_input[id.index()] = depends;
+        }
+        loaded
+    }
+
+    /// For each node, how often it is evaluated for each point of the nest's own loops.
+    pub(crate) fn repetitions(&self) -> Vec<usize> {
+        let mut counts = vec![1usize; self.nodes.len()];
+        for (id, node) in self.iter().rev() {
+            let mut count = counts[id.index()];
+            if let Operation::Reduce(reduction) = &node.operation {
+                count = count.saturating_mul(self.points(&reduction.variables));
+                counts[id.index()] = count;
+            }
+            node.operation.for_each_operand(|operand| {
+                counts[operand.index()] = counts[operand.index()].max(count);
+            });
+        }
+        counts
+    }
+
+    /// The nest's arithmetic, and its number of loads and stores.
+    pub(crate) fn cost(&self) -> (usize, usize) {
+        let (mut arithmetic, mut accesses) = (0usize, self.values.len());
+        for (node, count) in self.nodes.iter().zip(self.repetitions()) {
+            let (total, each) = match &node.operation {
+                Operation::Elementwise { .. } => (&mut arithmetic, node.cost()),
+                Operation::Reduce(reduction) => (&mut arithmetic, reduction.initial.len()),
+                Operation::Load { source: Source::Input(_), .. } => (&mut accesses, 1),
+                _ => continue,
+            };
+            *total = total.saturating_add(count.saturating_mul(each));
+        }
+        let points = self.points(&self.loops);
+        (arithmetic.saturating_mul(points), accesses.saturating_mul(points))
+    }
+
+    pub(super) fn push(&mut self, operation: Operation, ty: ElementType, bounds: Bounds) -> NodeId {
+        self.nodes.push(Node { operation, ty, bounds });
+        NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    pub(super) fn drop_unused_nodes(&mut self) {
+        let mut used = vec![false; self.nodes.len()];
+        let indices = self.guards.iter().chain([&self.offset]).flat_map(Index::nodes);
+        for id in indices.chain(self.values.iter().chain(&self.loops).copied()) {
+            used[id.index()] = true;
+        }
+        for (index, node) in self.nodes.iter_mut().enumerate().rev() {
+            if used[index] {
+                node.operation.for_each_operand(|operand| used[operand.index()] = true);
+            } else {
+                node.operation = Operation::Unused;
+            }
+        }
+    }
+
+    /// Merges neighbouring loops that every index steps through as if they were one.
+    pub(super) fn merge_loops(&mut self) {
+        let row_loop = self.rows.map(|_| self.loops[0]);
+        let row_steps = row_loop.map_or(1, |variable| self.extent(variable));
+        self.loops = self.merged(self.loops.clone());
+        let merged_row_steps = self.loops.first().map_or(1, |&variable| self.extent(variable));
+        if let Some(rows) = &mut self.rows {
+            rows.scale = merged_row_steps / row_steps;
+        }
+        for index in 0..self.nodes.len() {
+            if let Operation::Reduce(reduction) = &self.nodes[index].operation {
+                let variables = self.merged(reduction.variables.clone());
+                if let Operation::Reduce(reduction) = &mut self.nodes[index].operation {
+                    reduction.variables = variables;
+                }
+            }
+        }
+    }
+
+    fn merged(&mut self, mut variables: NodeIds) -> NodeIds {
+        for position in (1..variables.len()).rev() {
+            let (outer, inner) = (variables[position - 1], variables[position]);
+            let extent = self.extent(inner) as i64;
+            let continues = |index: &Index| {
+                index.coefficient(inner).checked_mul(extent) == Some(index.coefficient(outer))
+            };
+            if !self.indices().all(continues) {
+                continue;
+            }
+            self.nodes[inner.index()].bounds = Bounds::below(self.points(&[outer, inner]));
+            self.nodes[outer.index()].operation = Operation::Unused;
+            let in_nodes = self.nodes.iter_mut().flat_map(|node| node.operation.indices_mut());
+            for index in in_nodes.chain([&mut self.offset]).chain(&mut self.guards) {
+                index.terms.retain(|term| term.0 != outer);
+            }
+            variables.remove(position - 1);
+        }
+        variables
+    }
+}

@@ -1,0 +1,214 @@
+//! Finds when each buffer holds something that will still be read.
+//!
+//! Time is the order of the steps as they are written, with two instants for each: it reads at the
+//! first and writes at the second. A buffer has gaps in its life where no path leads to a read, as in
+//! a loop's body after the last use of its state.
+
+use std::ops::RangeInclusive;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::kernel::Reading;
+use super::steps::{Conditional, Loop, Pipeline, Stage, Step, ValueId, Values};
+
+pub(super) type Span = RangeInclusive<usize>;
+
+pub(super) struct Liveness {
+    /// For each value. Two values of one size may be one buffer unless their spans overlap.
+    pub(super) spans: Vec<SmallVec<[Span; 1]>>,
+    /// For each value, from the start of the first step that touches it to the end of the last.
+    /// Unrelated values may share memory unless these overlap.
+    pub(super) extents: Vec<Option<Span>>,
+    /// The source, the target and the depth in loops of each copy between buffers.
+    pub(super) copies: Vec<(ValueId, ValueId, usize)>,
+}
+
+/// The values that are live, each with the time until which it is.
+type Live = FxHashMap<ValueId, usize>;
+
+/// Walks backwards, so time counts down from here.
+const END: usize = usize::MAX / 2;
+
+pub(super) fn analyze(steps: &[Step], values: &Values, results: &[ValueId]) -> Liveness {
+    let (spans, extents) = (vec![SmallVec::new(); values.len()], vec![None; values.len()]);
+    let liveness = Liveness { spans, extents, copies: Vec::new() };
+    let mut walk = Walk { values, liveness, now: END, loop_depth: 0 };
+    let mut live = results.iter().map(|&result| (result, END)).collect();
+    walk.block(steps, &mut live);
+    walk.tick();
+    walk.close_all(&live);
+    walk.liveness
+}
+
+struct Walk<'v> {
+    values: &'v Values,
+    liveness: Liveness,
+    /// The reading instant of the current step.
+    now: usize,
+    loop_depth: usize,
+}
+
+impl Walk<'_> {
+    fn tick(&mut self) {
+        self.now -= 2;
+    }
+
+    fn record(&mut self, value: ValueId, span: Span) {
+        self.extend(value, &span);
+        self.liveness.spans[value.index()].push(span);
+    }
+
+    fn extend(&mut self, value: ValueId, span: &Span) {
+        let extent = self.liveness.extents[value.index()].get_or_insert(span.clone());
+        *extent = *extent.start().min(span.start())..=*extent.end().max(span.end());
+    }
+
+    fn read(&mut self, value: ValueId, until: usize, live: &mut Live) {
+        if let Some(value) = self.values.memory_of(value) {
+            let end = live.entry(value).or_insert(until);
+            *end = until.max(*end);
+        }
+    }
+
+    fn write(&mut self, value: ValueId, live: &mut Live) {
+        if let Some(value) = self.values.memory_of(value) {
+            let end = live.remove(&value).unwrap_or(self.now + 1);
+            self.record(value, self.now + 1..=end);
+        }
+    }
+
+    /// Ends spans at the start of a region.
+    fn close_all(&mut self, live: &Live) {
+        live.iter().for_each(|(&value, &end)| self.record(value, self.now..=end));
+    }
+
+    fn block(&mut self, steps: &[Step], live: &mut Live) {
+        for step in steps.iter().rev() {
+            match step {
+                Step::Outlined(steps) => self.block(steps, live),
+                Step::Loop(repeated) => self.repeat(repeated, live),
+                Step::Conditional(choice) => self.choose(choice, live),
+                Step::Pipeline(pipeline) => self.pipeline(pipeline, live),
+                _ => self.simple_step(step, live),
+            }
+        }
+    }
+
+    fn simple_step(&mut self, step: &Step, live: &mut Live) {
+        self.tick();
+        let (start, end) = (self.now, self.now + 1);
+        if !matches!(step, Step::Scalar(stage) if stage.updates_in_place) {
+            step.for_each_write(|value| self.write(value, live));
+        }
+        let mut read_until = end;
+        if let Step::Copy { from, to } = *step
+            && let (Some(from), Some(to)) = (self.values.memory_of(from), self.values.memory_of(to))
+        {
+            self.liveness.copies.push((from, to, self.loop_depth));
+            self.extend(to, &(start..=end));
+            read_until = start;
+        }
+        step.for_each_read(|value| self.read(value, read_until, live));
+    }
+
+    /// Tiles interleave the stages, so a stage is done with an input early only if it keeps to rows.
+    fn pipeline(&mut self, pipeline: &Pipeline, live: &mut Live) {
+        let end = self.now - 1;
+        let whole = end + 1 - 2 * pipeline.stages.len()..=end;
+        for Stage { kernel, inputs, outputs, updates_in_place } in pipeline.stages.iter().rev() {
+            self.tick();
+            for &output in outputs {
+                self.extend(output, &whole);
+                if *updates_in_place {
+                    self.read(output, end, live);
+                } else {
+                    self.write(output, live);
+                }
+            }
+            for (input, reading) in inputs.iter().zip(&kernel.readings) {
+                let Some(input) = *input else { continue };
+                let until = match reading {
+                    Reading::SameOffset => self.now,
+                    Reading::SameRow => self.now + 1,
+                    _ => end,
+                };
+                self.extend(input, &whole);
+                self.read(input, until, live);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn repeat(&mut self, repeated: &Loop, live: &mut Live) {
+        self.loop_depth += 1;
+        self.tick();
+        let end = self.now + 1;
+        let mut inside = Live::default();
+        for &buffer in &repeated.carried_buffers {
+            self.read(buffer, end, &mut inside);
+        }
+        repeated.carries.iter().for_each(|carry| self.read(carry.next, end, &mut inside));
+        self.block(&repeated.body, &mut inside);
+
+        // The loop leaves from here, with whatever of its state is read afterwards.
+        self.tick();
+        let state = repeated.carries.iter().map(|carry| carry.value);
+        for value in state.chain(repeated.carried_buffers.iter().copied()) {
+            self.read(value, self.now + 1, &mut inside);
+            if let Some(value) = self.values.memory_of(value)
+                && let Some(last_read) = live.remove(&value)
+            {
+                self.record(value, end..=last_read);
+            }
+        }
+        self.read(repeated.predicate, self.now + 1, &mut inside);
+        self.block(&repeated.condition, &mut inside);
+        self.tick();
+        repeated.carries.iter().for_each(|carry| self.write(carry.value, &mut inside));
+        self.loop_depth -= 1;
+
+        for &buffer in &repeated.carried_buffers {
+            live.extend(inside.remove_entry(&buffer));
+        }
+        // What remains comes from outside, and the next iteration reads it again.
+        inside.into_keys().for_each(|value| self.read(value, end, live));
+        repeated.carries.iter().for_each(|carry| self.read(carry.initial, self.now + 1, live));
+    }
+
+    #[inline(never)]
+    fn choose(&mut self, choice: &Conditional, live: &mut Live) {
+        self.tick();
+        choice.results.iter().for_each(|&result| self.write(result, live));
+        let merge = self.now;
+        let mut written = Live::default();
+        for step in choice.branches.iter().take(1).flat_map(|branch| &branch.steps) {
+            result_buffers(step, &mut |buffer| written.extend(live.remove_entry(&buffer)));
+        }
+        written.iter().for_each(|(&buffer, &end)| self.record(buffer, merge..=end));
+
+        let mut needed = Vec::new();
+        for branch in choice.branches.iter().rev() {
+            self.tick();
+            let mut inside: Live = written.keys().map(|&buffer| (buffer, self.now + 1)).collect();
+            branch.yields.iter().for_each(|&value| self.read(value, self.now + 1, &mut inside));
+            self.block(&branch.steps, &mut inside);
+            self.tick();
+            self.close_all(&inside);
+            needed.extend(inside.into_keys());
+        }
+        self.tick();
+        for value in needed.into_iter().chain([choice.selector]) {
+            self.read(value, self.now + 1, live);
+        }
+    }
+}
+
+/// Visits the targets of a branch's own copies. Those that outlive it are the conditional's results.
+fn result_buffers(step: &Step, visit: &mut impl FnMut(ValueId)) {
+    match step {
+        Step::Copy { to, .. } => visit(*to),
+        Step::Outlined(steps) => steps.iter().for_each(|step| result_buffers(step, visit)),
+        _ => {}
+    }
+}

@@ -1,0 +1,55 @@
+//! Decides what runs when and what is stored where: kernels, their order, and their buffers.
+//!
+//! Nothing here knows Cranelift or the processor.
+
+mod block;
+mod buffers;
+mod display;
+pub(crate) mod kernel;
+mod liveness;
+mod outline;
+mod planner;
+mod schedule;
+mod steps;
+
+pub(crate) use block::TILE_BYTES;
+pub(crate) use steps::{
+    Conditional, Loop, Pipeline, Place, RoutineCall, Stage, Step, Value, ValueId, Values,
+};
+
+use crate::error::Result;
+use crate::hlo::{Computation, HloModule, InstructionId};
+
+/// What the plan needs to know of the routine for an instruction.
+pub(crate) struct RoutineChoice {
+    pub(crate) routine: usize,
+    pub(crate) workspace_bytes: usize,
+}
+
+/// Called for each instruction that is not a kernel's.
+pub(crate) type SelectRoutine<'s> =
+    &'s mut dyn FnMut(&Computation, InstructionId) -> Result<RoutineChoice>;
+
+pub(crate) struct Plan {
+    pub(crate) steps: Vec<Step>,
+    pub(crate) values: Values,
+    pub(crate) arena_bytes: usize,
+}
+
+impl Plan {
+    /// Plans a module that the passes have optimized.
+    pub(crate) fn new(module: &HloModule, select_routine: SelectRoutine<'_>) -> Result<Self> {
+        let (mut steps, mut values, results) = planner::Planner::plan(module, select_routine)?;
+        outline::outline(&mut steps, &mut values);
+        block::place_tiles(&steps, &mut values);
+        let liveness = liveness::analyze(&steps, &values, &results);
+        let arena_bytes = buffers::assign(&mut values, liveness);
+        Ok(Self { steps, values, arena_bytes })
+    }
+
+    /// Whether two values that one step touches are one buffer.
+    pub(crate) fn shares_memory(&self, a: ValueId, b: ValueId) -> bool {
+        let place = |id| self.values.memory_of(id).map(|id| &self.values[id].place);
+        matches!(place(a), Some(Place::Arena(_) | Place::Result(_))) && place(a) == place(b)
+    }
+}

@@ -1,0 +1,258 @@
+//! A planned program: steps on values, in the order in which they run.
+
+use std::ops::Index;
+
+use super::kernel::{Kernel, Nest};
+use crate::literal::ArrayLiteral;
+use crate::shape::ElementType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ValueId(pub(super) u32);
+
+impl ValueId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// Where a value's elements are.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Place {
+    /// Scalars in the function that defines the value. If other code needs them too, each
+    /// definition also stores them in `home`.
+    Registers {
+        home: Option<ValueId>,
+    },
+    Constant(ArrayLiteral),
+    /// A buffer of the entry's table that nothing writes.
+    Argument(usize),
+    /// A buffer of the entry's table that holds a result in the end.
+    Result(usize),
+    /// An offset into the arena.
+    Arena(usize),
+    /// One tile of rows at a time, on the stack of a pipeline.
+    Tile,
+    /// Memory that buffer assignment has yet to choose. It stays so if the value is never written.
+    Unassigned,
+}
+
+/// One dense array. Reshapes, bitcasts and tuples only give values other names.
+#[derive(Clone, Debug)]
+pub(crate) struct Value {
+    pub(crate) ty: ElementType,
+    pub(crate) elements: usize,
+    pub(crate) place: Place,
+}
+
+impl Value {
+    pub(crate) fn bytes(&self) -> usize {
+        self.elements * self.ty.byte_size()
+    }
+
+    pub(crate) fn is_in_registers(&self) -> bool {
+        matches!(self.place, Place::Registers { .. })
+    }
+}
+
+/// A kernel with the values that it works on.
+#[derive(Debug)]
+pub(crate) struct Stage<K = Kernel> {
+    pub(crate) kernel: K,
+    /// `None` for an input that the kernel never loads.
+    pub(crate) inputs: Vec<Option<ValueId>>,
+    pub(crate) outputs: Vec<ValueId>,
+    /// Whether the outputs keep the elements that the kernel does not store.
+    pub(crate) updates_in_place: bool,
+}
+
+/// Kernels in one function. With rows, all run on one tile of rows before any starts the next, so
+/// that what they hand on stays in cache.
+#[derive(Debug)]
+pub(crate) struct Pipeline {
+    pub(crate) rows: Option<usize>,
+    /// Whether tiles may run on several threads.
+    pub(crate) has_independent_rows: bool,
+    pub(crate) stages: Vec<Stage>,
+}
+
+/// A value in registers that a loop carries.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Carry {
+    pub(crate) value: ValueId,
+    pub(crate) initial: ValueId,
+    pub(crate) next: ValueId,
+}
+
+/// State in memory is carried by copies before the loop and at the end of its body.
+#[derive(Debug)]
+pub(crate) struct Loop {
+    pub(crate) carries: Vec<Carry>,
+    pub(crate) carried_buffers: Vec<ValueId>,
+    pub(crate) condition: Vec<Step>,
+    pub(crate) predicate: ValueId,
+    pub(crate) body: Vec<Step>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Branch {
+    pub(crate) steps: Vec<Step>,
+    /// A value for each of the conditional's results in registers. Copies give it the others.
+    pub(crate) yields: Vec<ValueId>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Conditional {
+    pub(crate) selector: ValueId,
+    pub(crate) branches: Vec<Branch>,
+    pub(crate) results: Vec<ValueId>,
+}
+
+#[derive(Debug)]
+pub(crate) struct RoutineCall {
+    /// The number that the lowering gave the routine.
+    pub(crate) routine: usize,
+    pub(crate) inputs: Vec<ValueId>,
+    pub(crate) outputs: Vec<ValueId>,
+    pub(crate) workspace: ValueId,
+}
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// A nest that is unrolled into the surrounding function.
+    Scalar(Box<Stage<Nest>>),
+    Pipeline(Pipeline),
+    Routine(RoutineCall),
+    /// Does nothing where both values were given the same place.
+    Copy {
+        from: ValueId,
+        to: ValueId,
+    },
+    Loop(Box<Loop>),
+    Conditional(Conditional),
+    /// Steps in a function of their own, which keeps functions short and compile time linear.
+    Outlined(Vec<Step>),
+}
+
+impl Step {
+    /// The lists of steps directly inside this one.
+    pub(crate) fn blocks(&self) -> Vec<&[Step]> {
+        match self {
+            Self::Loop(repeated) => vec![&repeated.condition, &repeated.body],
+            Self::Conditional(choice) => choice.branches.iter().map(|b| &b.steps[..]).collect(),
+            Self::Outlined(steps) => vec![steps],
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn blocks_mut(&mut self) -> Vec<&mut Vec<Step>> {
+        match self {
+            Self::Loop(repeated) => vec![&mut repeated.condition, &mut repeated.body],
+            Self::Conditional(choice) => choice.branches.iter_mut().map(|b| &mut b.steps).collect(),
+            Self::Outlined(steps) => vec![steps],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Visits what the step itself reads, but not what the steps inside it read.
+    pub(super) fn for_each_read(&self, mut visit: impl FnMut(ValueId)) {
+        match self {
+            Self::Scalar(stage) => stage.reads().for_each(visit),
+            Self::Pipeline(pipeline) => {
+                pipeline.stages.iter().flat_map(Stage::reads).for_each(visit)
+            }
+            Self::Routine(call) => call.inputs.iter().copied().for_each(visit),
+            Self::Copy { from, .. } => visit(*from),
+            Self::Loop(repeated) => {
+                visit(repeated.predicate);
+                repeated
+                    .carries
+                    .iter()
+                    .flat_map(|carry| [carry.initial, carry.next])
+                    .for_each(visit);
+            }
+            Self::Conditional(choice) => {
+                visit(choice.selector);
+                choice.branches.iter().flat_map(|branch| &branch.yields).copied().for_each(visit);
+            }
+            Self::Outlined(_) => {}
+        }
+    }
+
+    /// Visits what the step itself writes, but not what the steps inside it write.
+    pub(super) fn for_each_write(&self, mut visit: impl FnMut(ValueId)) {
+        match self {
+            Self::Scalar(stage) => stage.outputs.iter().copied().for_each(visit),
+            Self::Pipeline(pipeline) => {
+                pipeline.stages.iter().flat_map(|stage| &stage.outputs).copied().for_each(visit);
+            }
+            Self::Routine(call) => {
+                call.outputs.iter().chain([&call.workspace]).copied().for_each(visit)
+            }
+            Self::Copy { to, .. } => visit(*to),
+            Self::Loop(repeated) => {
+                repeated.carries.iter().map(|carry| carry.value).for_each(visit)
+            }
+            Self::Conditional(choice) => choice.results.iter().copied().for_each(visit),
+            Self::Outlined(_) => {}
+        }
+    }
+}
+
+impl<K> Stage<K> {
+    pub(super) fn reads(&self) -> impl Iterator<Item = ValueId> {
+        let updated = if self.updates_in_place { &self.outputs[..] } else { &[] };
+        self.inputs.iter().flatten().chain(updated).copied()
+    }
+}
+
+/// Visits each step, and then those inside it.
+pub(super) fn for_each_step<'s>(steps: &'s [Step], visit: &mut impl FnMut(&'s Step)) {
+    for step in steps {
+        visit(step);
+        step.blocks().into_iter().for_each(|block| for_each_step(block, visit));
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Values(pub(super) Vec<Value>);
+
+impl Values {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(super) fn add(&mut self, ty: ElementType, elements: usize, place: Place) -> ValueId {
+        self.0.push(Value { ty, elements, place });
+        ValueId(self.0.len() as u32 - 1)
+    }
+
+    /// A new value of the same type and size.
+    pub(super) fn add_like(&mut self, model: ValueId, place: Place) -> ValueId {
+        self.add(self[model].ty, self[model].elements, place)
+    }
+
+    /// The value itself, or the one that holds its registers in memory.
+    pub(super) fn in_memory(&mut self, id: ValueId) -> ValueId {
+        if self[id].place == (Place::Registers { home: None }) {
+            let home = Some(self.add_like(id, Place::Unassigned));
+            self.0[id.index()].place = Place::Registers { home };
+        }
+        self.memory_of(id).unwrap_or(id)
+    }
+
+    /// `None` for a value that is only in registers.
+    pub(crate) fn memory_of(&self, id: ValueId) -> Option<ValueId> {
+        match self[id].place {
+            Place::Registers { home } => home,
+            _ => Some(id),
+        }
+    }
+}
+
+impl Index<ValueId> for Values {
+    type Output = Value;
+
+    fn index(&self, id: ValueId) -> &Value {
+        &self.0[id.index()]
+    }
+}
