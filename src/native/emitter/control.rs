@@ -17,6 +17,7 @@ pub(super) struct Level {
     pub(super) scope: u32,
     /// The least depth that a value can be hoisted to from here.
     floor: usize,
+    is_rare: bool,
     construct: Construct,
 }
 
@@ -50,7 +51,7 @@ pub(super) enum Scope {
 
 impl Level {
     pub(super) fn body(block: Block) -> Self {
-        Self { block, scope: 0, floor: 0, construct: Construct::Body }
+        Self { block, scope: 0, floor: 0, is_rare: false, construct: Construct::Body }
     }
 }
 
@@ -59,11 +60,11 @@ impl Emitter {
     pub(crate) fn begin_loop(&mut self, initial: &[Value]) -> Vec<Value> {
         let head = self.new_block();
         self.jump(head, initial);
-        let floor = self.levels[self.depth()].floor;
+        let Level { floor, is_rare, .. } = self.levels[self.depth()];
         let scope = self.new_scope(self.levels.len());
         let carried = self.block_parameters(head, initial, scope);
         let construct = Construct::Loop { head, carried: carried.clone(), exit: None };
-        self.levels.push(Level { block: head, scope, floor, construct });
+        self.levels.push(Level { block: head, scope, floor, is_rare, construct });
         self.enter(head);
         carried
     }
@@ -104,6 +105,8 @@ impl Emitter {
     /// [`Self::begin_if`] for a branch that seldom runs, and is kept out of the way.
     pub(crate) fn begin_rare_if(&mut self, condition: Value) {
         self.begin_if(condition);
+        let depth = self.depth();
+        self.levels[depth].is_rare = true;
         self.function.ir.layout.set_cold(self.last_block);
     }
 
@@ -211,7 +214,8 @@ impl Emitter {
     fn open_branch(&mut self, block: Block, construct: Construct) {
         let depth = self.levels.len();
         let scope = self.new_scope(depth);
-        self.levels.push(Level { block, scope, floor: depth, construct });
+        let is_rare = self.levels[depth - 1].is_rare;
+        self.levels.push(Level { block, scope, floor: depth, is_rare, construct });
         self.enter(block);
     }
 
@@ -242,6 +246,9 @@ impl Emitter {
         self.function.ir.layout.insert_block_after(block, previous);
         let depth = self.depth();
         self.levels[depth].block = block;
+        if self.levels[depth].is_rare {
+            self.function.ir.layout.set_cold(block);
+        }
     }
 
     fn block_parameters(&mut self, block: Block, like: &[Value], scope: u32) -> Vec<Value> {

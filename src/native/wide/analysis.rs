@@ -11,6 +11,7 @@ pub(super) struct BlockFacts {
     pub(super) index: usize,
     /// The head of the innermost loop around it.
     pub(super) loop_head: Option<Block>,
+    /// Whether it starts a loop with no other inside, rare ones aside.
     pub(super) heads_innermost_loop: bool,
 }
 
@@ -93,10 +94,11 @@ impl<'a> Analysis<'a> {
                 && let head = destination.block(&ir.dfg.value_lists)
                 && self.blocks[head].index <= self.blocks[block].index
             {
-                if let Some(&outer) = open.last() {
+                let is_hot = !ir.layout.is_cold(head);
+                if is_hot && let Some(&outer) = open.last() {
                     self.blocks[outer].heads_innermost_loop = false;
                 }
-                self.blocks[head].heads_innermost_loop = true;
+                self.blocks[head].heads_innermost_loop = is_hot;
                 open.push(head);
             }
             self.blocks[block].loop_head = open.last().copied();

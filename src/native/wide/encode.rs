@@ -36,7 +36,8 @@ pub(super) fn encode(
     bytes.resize(pool_start, 0xcc);
     bytes.extend(&machine.pool);
     for (position, target) in assembler.references {
-        let target = target.map_or(pool_start, |block| assembler.block_starts[block.index()]);
+        let target = target.map_or(Some(pool_start), |block| assembler.block_starts[block.index()]);
+        let target = target.expect("a jump leads to a block with code");
         let field = bytes[position..].first_chunk_mut().expect("a displacement has four bytes");
         *field = (i32::from_le_bytes(*field) + target as i32).to_le_bytes();
     }
@@ -52,7 +53,7 @@ struct Assembler<'a> {
     encoder: Encoder,
     position: usize,
     /// Of the blocks written so far.
-    block_starts: Vec<usize>,
+    block_starts: Vec<Option<usize>>,
     /// Displacements to which the start of a block, or else of the pool, must be added.
     references: Vec<(usize, Option<Block>)>,
     saved: Vec<Register>,
@@ -75,7 +76,7 @@ impl<'a> Assembler<'a> {
             allocation,
             encoder,
             position: 0,
-            block_starts: Vec::with_capacity(machine.blocks.len()),
+            block_starts: vec![None; machine.blocks.len()],
             references: Vec::new(),
             saved: saved.map(|register| register_name(register, 8)).collect(),
             spill_bytes: allocation.num_spillslots * SLOT_BYTES,
@@ -83,39 +84,47 @@ impl<'a> Assembler<'a> {
     }
 
     fn function(&mut self) -> Encoded {
+        let blocks = (0..self.machine.blocks.len()).map(Block::new);
+        let mut order: Vec<_> = blocks.filter(|&block| self.bypass(block).is_none()).collect();
+        order.sort_by_key(|block| self.machine.blocks[block.index()].is_cold);
         self.prologue()?;
-        for (index, block) in self.machine.blocks.iter().enumerate() {
-            if block.heads_innermost_loop {
-                self.align();
-            }
-            self.block_starts.push(self.position);
-            if self.bypass(Block::new(index)).is_some() {
-                continue;
-            }
-            for item in self.allocation.block_insts_and_edits(self.machine, Block::new(index)) {
-                let inst = match item {
-                    InstOrEdit::Inst(inst) => inst,
-                    InstOrEdit::Edit(&Edit::Move { from, to }) => {
-                        self.copy(from, to)?;
-                        continue;
-                    }
-                };
-                let instruction = &self.machine.instructions[inst.index()];
-                match instruction.kind {
-                    Kind::Entry => {}
-                    Kind::Plain(code) => {
-                        self.plain(code, &instruction.args, self.allocation.inst_allocs(inst))?
-                    }
-                    Kind::Jump => self.leave(index, None, block.successors[0]),
-                    Kind::Branch(condition) => {
-                        self.leave(
-                            index,
-                            Some((condition, block.successors[0])),
-                            block.successors[1],
-                        );
-                    }
-                    Kind::Return => self.epilogue()?,
+        for (position, &block) in order.iter().enumerate() {
+            self.block(block, order.get(position + 1).copied())?;
+        }
+        Ok(())
+    }
+
+    fn block(&mut self, block: Block, next: Option<Block>) -> Encoded {
+        let data = &self.machine.blocks[block.index()];
+        if data.heads_innermost_loop {
+            self.align();
+        }
+        self.block_starts[block.index()] = Some(self.position);
+        for item in self.allocation.block_insts_and_edits(self.machine, block) {
+            let inst = match item {
+                InstOrEdit::Inst(inst) => inst,
+                InstOrEdit::Edit(&Edit::Move { from, to }) => {
+                    self.copy(from, to)?;
+                    continue;
                 }
+            };
+            let instruction = &self.machine.instructions[inst.index()];
+            match instruction.kind {
+                Kind::Entry => {}
+                Kind::Plain(code) => {
+                    self.plain(code, &instruction.args, self.allocation.inst_allocs(inst))?;
+                }
+                Kind::Jump => self.jump(None, data.successors[0], next),
+                Kind::Branch(condition) => {
+                    let (if_true, if_false) = (data.successors[0], data.successors[1]);
+                    if Some(self.destination(if_true)) == next {
+                        self.jump(Some(condition.opposite()), if_false, next);
+                    } else {
+                        self.jump(Some(condition), if_true, next);
+                        self.jump(None, if_false, next);
+                    }
+                }
+                Kind::Return => self.epilogue()?,
             }
         }
         Ok(())
@@ -129,32 +138,22 @@ impl<'a> Assembler<'a> {
             .then(|| data.successors[0])
     }
 
-    /// Ends the block at `index` with as few jumps as the layout allows. A cycle of bypassed
-    /// blocks is impossible, since every loop has a test.
-    fn leave(&mut self, index: usize, taken: Option<(Condition, Block)>, otherwise: Block) {
-        let resolve =
-            |block| std::iter::successors(Some(block), |&block| self.bypass(block)).last();
-        let mut following = (index + 1..self.machine.blocks.len()).map(Block::new);
-        let next = following.find(|&block| self.bypass(block).is_none());
-        let (taken, otherwise) =
-            (taken.map(|(condition, to)| (condition, resolve(to))), resolve(otherwise));
-        match taken {
-            Some((condition, to)) if to == next => self.jump(Some(condition.opposite()), otherwise),
-            _ => {
-                if let Some((condition, to)) = taken {
-                    self.jump(Some(condition), to);
-                }
-                if otherwise != next {
-                    self.jump(None, otherwise);
-                }
-            }
+    /// The first block with code from this one on. There is one, since every loop has a test.
+    fn destination(&self, mut block: Block) -> Block {
+        while let Some(next) = self.bypass(block) {
+            block = next;
         }
+        block
     }
 
-    fn jump(&mut self, condition: Option<Condition>, target: Option<Block>) {
-        let start = target.and_then(|block| self.block_starts.get(block.index()));
+    fn jump(&mut self, condition: Option<Condition>, target: Block, next: Option<Block>) {
+        let target = self.destination(target);
+        if condition.is_none() && Some(target) == next {
+            return;
+        }
+        let start = self.block_starts[target.index()];
         let short =
-            start.and_then(|&start| i8::try_from(start as isize - self.position as isize - 2).ok());
+            start.and_then(|start| i8::try_from(start as isize - self.position as isize - 2).ok());
         match (condition, short) {
             (Some(condition), Some(distance)) => {
                 return self.bytes(&[0x70 + condition.0, distance as u8]);
@@ -163,7 +162,7 @@ impl<'a> Assembler<'a> {
             (Some(condition), None) => self.bytes(&[0x0f, 0x80 + condition.0]),
             (None, None) => self.bytes(&[0xe9]),
         }
-        self.references.push((self.position, target));
+        self.references.push((self.position, Some(target)));
         self.bytes(&(-(self.position as i32 + 4)).to_le_bytes());
     }
 

@@ -218,6 +218,7 @@ pub(super) struct MachineBlock {
     pub(super) successors: SmallVec<[Block; 2]>,
     pub(super) predecessors: SmallVec<[Block; 2]>,
     pub(super) heads_innermost_loop: bool,
+    pub(super) is_cold: bool,
 }
 
 /// A function after instruction selection.
@@ -282,6 +283,10 @@ impl regalloc2::Function for Machine {
 
     fn inst_clobbers(&self, _: Inst) -> PRegSet {
         PRegSet::empty()
+    }
+
+    fn is_block_cold(&self, block: Block) -> bool {
+        self.blocks[block.index()].is_cold
     }
 
     fn num_vregs(&self) -> usize {

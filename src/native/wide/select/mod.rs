@@ -97,7 +97,9 @@ impl<'a> Selector<'a> {
         } else {
             self.machine.blocks[facts.index].parameters = parameters;
         }
+        let is_cold = ir.layout.is_cold(block);
         let block = &mut self.machine.blocks[facts.index];
+        block.is_cold = is_cold;
         block.instructions = start..self.machine.instructions.len();
         block.heads_innermost_loop = facts.heads_innermost_loop;
         Ok(())
