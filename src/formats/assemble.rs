@@ -38,7 +38,7 @@ pub(super) fn plain_op(opcode: &str) -> Option<Op> {
 
 pub(super) fn unknown_opcode(opcode: &str) -> Error {
     match opcode {
-        "send" | "recv" | "ragged-all-to-all" | "ragged-dot" | "scaled-dot" | "scan" | "mulhi"
+        "send" | "recv" | "ragged-all-to-all" | "ragged-dot" | "scaled-dot" | "scan"
         | "stochastic-convert" => Error::unimplemented(format!("`{opcode}` is not supported")),
         _ => Error::invalid_argument(format!("unknown opcode `{opcode}`")),
     }

@@ -76,6 +76,7 @@ spelled! {
         Maximum = "maximum",
         Minimum = "minimum",
         Multiply = "multiply",
+        MultiplyHigh = "mulhi",
         Or = "or",
         Power = "power",
         Remainder = "remainder",

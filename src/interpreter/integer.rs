@@ -37,6 +37,9 @@ pub(super) fn binary(op: BinaryOp, ty: ElementType, left: &mut [i64], right: &[i
         BinaryOp::Add => combine(left, right, i64::wrapping_add),
         BinaryOp::Subtract => combine(left, right, i64::wrapping_sub),
         BinaryOp::Multiply => combine(left, right, i64::wrapping_mul),
+        BinaryOp::MultiplyHigh => {
+            combine(left, right, |a, b| (value(ty, a).wrapping_mul(value(ty, b)) >> width) as i64)
+        }
         BinaryOp::And => combine(left, right, |a, b| a & b),
         BinaryOp::Or => combine(left, right, |a, b| a | b),
         BinaryOp::Xor => combine(left, right, |a, b| a ^ b),

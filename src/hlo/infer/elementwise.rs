@@ -47,7 +47,7 @@ impl Site<'_> {
             Remainder => ty.is_integer() || ty.is_float(),
             Atan2 => ty.is_float() || ty.is_complex(),
             And | Or | Xor => ty.is_integer() || ty == ElementType::Pred,
-            ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => ty.is_integer(),
+            MultiplyHigh | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => ty.is_integer(),
             Complex => match ty.complex_type() {
                 Some(complex) if ty.is_float() => return Ok(common.with_element_type(complex)),
                 _ => false,

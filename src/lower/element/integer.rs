@@ -60,6 +60,8 @@ pub(super) fn binary<'a>(op: BinaryOp, ty: ElementType, a: Expr<'a>, b: Expr<'a>
         BinaryOp::Add => a + b,
         BinaryOp::Divide => divide(a, b, signed, Emitter::div_int).unless(b.eq(0), -1),
         BinaryOp::Multiply => a * b,
+        BinaryOp::MultiplyHigh if ty.bits() < a.width() => (a * b) >> ty.bits(),
+        BinaryOp::MultiplyHigh => a.with(b, |e, a, b| e.mul_high(a, b, signed)),
         BinaryOp::Power => power(a, b, signed),
         BinaryOp::ShiftLeft => {
             shift(ty, b, |amount| a << amount, |amounts| a.with(amounts, Emitter::shl))

@@ -2,6 +2,7 @@
 
 use super::Expr;
 use super::coefficients::{ASIN, ATAN, COS, HALF_PI, SIN};
+use super::exact::two_sum;
 use super::quadrant::{Angle, reduce};
 
 impl<'a> Angle<'a> {
@@ -59,7 +60,10 @@ fn smaller_arc(x: Expr) -> (Expr, Expr, Expr) {
 
 pub(crate) fn asin(x: Expr) -> Expr {
     let (is_steep, head, tail) = smaller_arc(x);
-    is_steep.select(add_quarter_turns(x.constant(1.0), -head, -tail), head + tail) | x.sign_bit()
+    // The difference of the heads may round in a higher binade than the result's.
+    let [high, low] = HALF_PI.pieces(x);
+    let (difference, lost) = two_sum(x.constant(high), -head);
+    is_steep.select(difference + (lost + low - tail), head + tail) | x.sign_bit()
 }
 
 pub(crate) fn acos(x: Expr) -> Expr {

@@ -47,6 +47,7 @@ fn binary(op: BinaryOp, ty: ElementType, first: u64, second: u64) -> u64 {
         BinaryOp::Maximum => a.max(b),
         BinaryOp::Minimum => a.min(b),
         BinaryOp::Multiply => a.wrapping_mul(b),
+        BinaryOp::MultiplyHigh => a.wrapping_mul(b) >> ty.bits(),
         BinaryOp::Or => a | b,
         BinaryOp::Power if b < 0 && a.abs() != 1 => 0,
         BinaryOp::Power => power(second),
@@ -76,8 +77,9 @@ fn binary_operations_wrap_and_never_trap() {
     use BinaryOp::*;
     for ty in integer_types() {
         let (a, b) = pairs(&edge_codes(ty));
-        for op in
-            [Add, And, Maximum, Minimum, Multiply, Or, Subtract, Xor].into_iter().chain(PARTIAL)
+        for op in [Add, And, Maximum, Minimum, Multiply, MultiplyHigh, Or, Subtract, Xor]
+            .into_iter()
+            .chain(PARTIAL)
         {
             let expected: Vec<u64> =
                 a.iter().zip(&b).map(|(&a, &b)| binary(op, ty, a, b)).collect();
