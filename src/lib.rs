@@ -3,6 +3,7 @@
 mod context;
 mod device;
 mod error;
+mod executable;
 mod formats;
 mod hlo;
 mod interpreter;
@@ -10,14 +11,27 @@ mod literal;
 mod lower;
 mod passes;
 mod plan;
+mod service;
 mod shape;
 
-pub use context::{ArrayView, ArrayViewMut, Attribute, Attributes, CallFrame, CustomCallResult};
+pub use context::{Attribute, Attributes, CallFrame, CustomCallResult, OperandView, ResultView};
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
+pub use device::{
+    ALLOCATION_ALIGNMENT, ArrayView, ArrayViewMut, CachingAllocator, Device, DeviceMemory,
+    DeviceMemoryAllocator, Event, OwnedDeviceMemory, Platform, ScopedShapedBuffer, ShapedBuffer,
+    SharedShapedBuffer, Stream, TransferManager,
+};
 pub use error::{Error, ErrorKind, Result};
+pub use executable::{
+    BoundExecutable, Executable, ExecutionInput, ExecutionOutput, ExecutionProfile, InputInfo,
+    NameMatch, OutputInfo, PendingExecution, RunOptions, Signature, compile,
+};
 pub use formats::arrays;
 pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
 pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};
-pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex};
+pub use service::{
+    AllocationTracker, Backend, ExecuteRequest, GlobalDataHandle, HloRunner, Service,
+};
+pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex, ShapeTree};
 mod native;

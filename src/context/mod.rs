@@ -8,7 +8,7 @@ mod run_context;
 
 pub use cancellation::CancellationToken;
 pub use custom_call::{
-    ArrayView, ArrayViewMut, Attribute, Attributes, CallFrame, CustomCallResult, CustomCalls,
+    Attribute, Attributes, CallFrame, CustomCallResult, CustomCalls, OperandView, ResultView,
 };
 pub(crate) use custom_call::{ResolvedCall, precision_of};
 pub use options::{BackendKind, CompileOptions, DumpOptions};

@@ -44,7 +44,7 @@ impl<'a> RunContext<'a> {
             Error::invalid_argument(format!("the infeed of {shape} has no more values"))
         })?;
         let given = value.shape();
-        ensure!(given.is_compatible(shape), "the infeed expects {shape}, but was given {given}");
+        ensure!(shape.admits(&given), "the infeed expects {shape}, but was given {given}");
         Ok(value)
     }
 

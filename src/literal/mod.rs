@@ -1,8 +1,10 @@
 //! Values on the host.
 
 mod array;
+mod display;
 mod narrow_float;
 mod native_type;
+mod random;
 
 pub use array::ArrayLiteral;
 pub(crate) use narrow_float::{NarrowFloat, Specials};

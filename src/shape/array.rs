@@ -157,6 +157,26 @@ impl ArrayShape {
         self.element_type == other.element_type && self.dims == other.dims
     }
 
+    /// Whether a value of the static shape `live` has this type, whatever the layouts.
+    pub(crate) fn admits(&self, live: &Self) -> bool {
+        let fits = |(dimension, (bound, size)): (usize, (&usize, &usize))| {
+            size == bound || size < bound && self.is_dynamic_dimension(dimension)
+        };
+        self.element_type == live.element_type
+            && self.rank() == live.rank()
+            && self.dims.iter().zip(&live.dims).enumerate().all(fits)
+    }
+
+    /// Whether two shapes of one rank have the same minor-to-major order.
+    pub(crate) fn has_same_order(&self, other: &Self) -> bool {
+        self.is_row_major() && other.is_row_major() || self.layout == other.layout
+    }
+
+    /// A static shape of the same type, rank and layout.
+    pub(crate) fn with_static_dims(&self, dims: &[usize]) -> Self {
+        Self { dims: SmallVec::from_slice(dims), ..self.to_static() }
+    }
+
     /// Refuses a shape past the limits, after which products of its dimensions cannot overflow.
     pub(crate) fn check_limits(&self) -> Result<()> {
         if self.rank() > MAX_RANK {

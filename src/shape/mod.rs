@@ -2,6 +2,7 @@
 
 mod array;
 mod element_type;
+mod tree;
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use smallvec::SmallVec;
 pub use array::ArrayShape;
 pub(crate) use array::{MAX_ARRAY_BYTES, MAX_RANK};
 pub use element_type::ElementType;
+pub use tree::ShapeTree;
 
 use crate::error::{Result, bail};
 
@@ -132,6 +134,18 @@ impl Shape {
 
     pub(crate) fn is_static(&self) -> bool {
         self.leaves().all(ArrayShape::is_static)
+    }
+
+    /// Whether a value of the static shape `live` has this type, whatever the layouts.
+    pub(crate) fn admits(&self, live: &Self) -> bool {
+        match (self, live) {
+            (Self::Array(a), Self::Array(b)) => a.admits(b),
+            (Self::Tuple(a), Self::Tuple(b)) => {
+                a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| a.admits(b))
+            }
+            (Self::Token, Self::Token) => true,
+            _ => false,
+        }
     }
 
     /// Equal in structure, types and dimensions, whatever the layouts and dynamic flags.

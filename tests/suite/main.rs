@@ -1,1 +1,2 @@
 //! Tests of the public interface, in one binary so that they link once.
+mod stack;

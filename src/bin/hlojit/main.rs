@@ -1,1 +1,48 @@
-fn main() {}
+//! The `hlojit` command. Each subcommand has a file, and all go through the public library.
+
+mod arguments;
+mod bench;
+mod flags;
+mod results;
+mod run;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Compiles XLA's HLO to native code and runs it on the CPU.
+#[derive(Parser)]
+#[command(version, after_help = ENVIRONMENT)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const ENVIRONMENT: &str = "Environment:
+  HLOJIT_ISA  The instruction set: avx512, avx2 or portable
+  HLOJIT_LOG  What to log: off, error, warn (the default), info, debug or trace";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a module, and print or save its result
+    Run(run::Run),
+    /// Time a module's compilation and execution
+    Bench(bench::Bench),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    terminal::start_logging();
+    let outcome = match command {
+        Command::Run(run) => run.run(),
+        Command::Bench(bench) => bench.run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::report("error", &error);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -10,22 +10,22 @@ use crate::shape::{ArrayShape, ElementType};
 #[non_exhaustive]
 pub struct CallFrame<'frame, 'data> {
     /// The operands, in the layouts of `operand_layout_constraints`, or else row-major.
-    pub operands: &'frame [ArrayView<'data>],
+    pub operands: &'frame [OperandView<'data>],
     /// The results, in the layouts of the instruction's shape. Each starts as zeros, or as a copy
     /// of the operand that `output_to_operand_aliasing` gives it.
-    pub results: &'frame mut [ArrayViewMut<'data>],
+    pub results: &'frame mut [ResultView<'data>],
     /// The instruction's `backend_config`.
     pub attributes: &'frame Attributes,
 }
 
 /// An operand of a custom call. Its elements are in the order of its shape's layout.
 #[derive(Clone, Copy, Debug)]
-pub struct ArrayView<'a> {
+pub struct OperandView<'a> {
     pub(super) shape: &'a ArrayShape,
     pub(super) bytes: &'a [u8],
 }
 
-impl<'a> ArrayView<'a> {
+impl<'a> OperandView<'a> {
     /// The element type, dimensions and layout.
     pub fn shape(&self) -> &'a ArrayShape {
         self.shape
@@ -48,12 +48,12 @@ impl<'a> ArrayView<'a> {
 
 /// A result of a custom call. Its elements are in the order of its shape's layout.
 #[derive(Debug)]
-pub struct ArrayViewMut<'a> {
+pub struct ResultView<'a> {
     pub(super) shape: &'a ArrayShape,
     pub(super) bytes: &'a mut [u8],
 }
 
-impl<'a> ArrayViewMut<'a> {
+impl<'a> ResultView<'a> {
     /// The element type, dimensions and layout.
     pub fn shape(&self) -> &'a ArrayShape {
         self.shape

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use attributes::{Attribute, Attributes};
 pub(crate) use builtin::precision_of;
-pub use frame::{ArrayView, ArrayViewMut, CallFrame};
+pub use frame::{CallFrame, OperandView, ResultView};
 pub(crate) use resolved::ResolvedCall;
 use resolved::{Action, Arrays};
 

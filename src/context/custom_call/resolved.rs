@@ -9,7 +9,7 @@ use hlojit_runtime::linalg::{Plan, SparseProduct};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{ArrayView, ArrayViewMut, Attributes, CallFrame, Handler, describe};
+use super::{Attributes, CallFrame, Handler, OperandView, ResultView, describe};
 use crate::error::{Error, Result, bail, ensure};
 use crate::hlo::CustomCall;
 use crate::literal::{ArrayLiteral, Literal};
@@ -133,7 +133,7 @@ impl ResolvedCall {
         let operands = operands.iter().zip(operand_buffers).map(|(shape, &start)| {
             let (start, length) = extent(shape, start);
             // SAFETY: the operand is valid and initialized, and nothing writes to it.
-            ArrayView { shape, bytes: unsafe { slice::from_raw_parts(start, length) } }
+            OperandView { shape, bytes: unsafe { slice::from_raw_parts(start, length) } }
         });
         let operands: SmallVec<[_; 16]> = operands.collect();
         let results = results.iter().zip(result_buffers).zip(aliases);
@@ -148,7 +148,7 @@ impl ResolvedCall {
                 }
                 slice::from_raw_parts_mut(start, length)
             };
-            ArrayViewMut { shape, bytes }
+            ResultView { shape, bytes }
         });
         let mut results: SmallVec<[_; 16]> = results.collect();
         let frame = CallFrame { operands: &operands, results: &mut results, attributes };
@@ -157,7 +157,7 @@ impl ResolvedCall {
             let text = text.or(payload.downcast_ref::<&str>().copied());
             Error::internal(format!("panicked: {}", text.unwrap_or("(no message)")))
         })?;
-        results.iter_mut().for_each(ArrayViewMut::canonicalize);
+        results.iter_mut().for_each(ResultView::canonicalize);
         outcome.map_err(|error| match error.downcast::<Error>() {
             Ok(error) => *error,
             Err(other) => Error::invalid_argument(other.to_string()),

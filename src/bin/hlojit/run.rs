@@ -1,0 +1,43 @@
+//! `hlojit run`.
+
+use clap::Args;
+use hlojit::{Backend, HloModule, Result, Signature};
+
+use crate::arguments::Files;
+use crate::flags::Engine;
+use crate::results::Destination;
+use crate::terminal::with_progress;
+
+#[derive(Args)]
+pub struct Run {
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    destination: Destination,
+    #[command(flatten)]
+    engine: Engine,
+}
+
+impl Run {
+    pub fn run(self) -> Result<()> {
+        self.destination.check()?;
+        let module =
+            with_progress("reading the module", || HloModule::from_file(&self.files.module))?;
+        let signature = Signature::of(&module);
+        let arguments = with_progress("reading the arguments", || {
+            self.files.bind(&self.files.read_arrays()?, &signature)
+        })?;
+        let backend = Backend::new(self.engine.compile_options());
+        let executable = with_progress("compiling", || backend.compile(module))?;
+        let result = with_progress("running", || {
+            let mut inputs = arguments.to_inputs(&signature, &backend)?;
+            let options = self.engine.run_options(&backend)?;
+            executable.execute_with_donation(&options, &mut inputs)?.result().to_literal()
+        })?;
+        let (transfers, device) = (backend.transfer_manager(), backend.device(0)?);
+        if transfers.try_transfer_literal_from_outfeed(device).is_some() {
+            log::warn!("the module wrote to its outfeed, which the command does not keep");
+        }
+        self.destination.deliver(&result.leaves(), &signature)
+    }
+}

@@ -1,0 +1,180 @@
+//! Compiled modules, and the ways to run them.
+//!
+//! A back end implements [`Program`], which runs on raw buffers. Everything else here is shared:
+//! checking arguments, allocating results, donation, streams, profiles and dumps.
+
+mod bound;
+mod compile;
+mod dump;
+mod execution;
+mod frame;
+mod input;
+mod interpreter;
+mod jit;
+mod names;
+mod output;
+mod program;
+mod run_options;
+mod signature;
+mod streams;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use bound::BoundExecutable;
+pub use compile::compile;
+use execution::Execution;
+pub use input::ExecutionInput;
+pub use names::NameMatch;
+pub use output::{ExecutionOutput, PendingExecution};
+use program::Program;
+pub use run_options::{ExecutionProfile, RunOptions};
+pub use signature::{InputInfo, OutputInfo, Signature};
+pub(crate) use streams::in_parallel;
+
+use crate::context::BackendKind;
+use crate::device::{ArrayView, ScopedShapedBuffer, ShapedBuffer};
+use crate::error::Result;
+
+/// A compiled module, on either back end. Any number of threads may run it at once.
+///
+/// All but [`Self::execute_async`] run on the caller's thread, after the work that is queued on the
+/// stream of their options, if those have one.
+#[expect(private_bounds, reason = "only this crate's back ends implement the trait")]
+pub trait Executable: Program {
+    /// The module's name.
+    fn name(&self) -> &str;
+
+    /// What runs the module.
+    fn backend(&self) -> BackendKind;
+
+    /// The names, shapes and aliasing of the parameters and the result.
+    fn signature(&self) -> &Signature;
+
+    /// The size of the arena that each run takes from its allocator, besides the result.
+    fn scratch_bytes(&self) -> usize;
+
+    /// How long the compilation took.
+    fn compile_time(&self) -> Duration;
+
+    /// Runs on an array for each of [`Signature::inputs`], with the default options.
+    ///
+    /// Tokens are supplied, and an array is copied only if it lacks its parameter's layout.
+    fn call(&self, arguments: &[ArrayView<'_>]) -> Result<ScopedShapedBuffer> {
+        self.call_with(&RunOptions::new(), arguments)
+    }
+
+    /// [`Self::call`] with options.
+    fn call_with(
+        &self,
+        options: &RunOptions,
+        arguments: &[ArrayView<'_>],
+    ) -> Result<ScopedShapedBuffer>;
+
+    /// Runs on a borrowed buffer for each parameter, which must have its shape, layout and device.
+    fn execute(
+        &self,
+        options: &RunOptions,
+        arguments: &[&ShapedBuffer<'_>],
+    ) -> Result<ScopedShapedBuffer>;
+
+    /// Like [`Self::execute`], on arguments of which any leaf may be donated.
+    ///
+    /// A call that is refused leaves `arguments` as they were. Once the program starts, their
+    /// donated leaves are null, even if it fails.
+    fn execute_with_donation(
+        &self,
+        options: &RunOptions,
+        arguments: &mut [ExecutionInput<'_>],
+    ) -> Result<ExecutionOutput>;
+
+    /// Runs once for each of `options`, all at the same time, and waits for every run.
+    fn execute_on_streams(
+        &self,
+        options: &[RunOptions],
+        arguments: &[&[&ShapedBuffer<'_>]],
+    ) -> Result<Vec<ScopedShapedBuffer>>;
+
+    /// Checks the arguments, allocates the result and queues the run on the options' stream.
+    ///
+    /// `arguments` is emptied, unless the call is refused.
+    fn execute_async(
+        self: Arc<Self>,
+        options: &RunOptions,
+        arguments: &mut Vec<ExecutionInput<'static>>,
+    ) -> Result<PendingExecution>;
+}
+
+impl<P: Program> Executable for P {
+    fn name(&self) -> &str {
+        &self.common().name
+    }
+
+    fn backend(&self) -> BackendKind {
+        self.common().backend
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.common().signature
+    }
+
+    fn scratch_bytes(&self) -> usize {
+        self.arena_bytes()
+    }
+
+    fn compile_time(&self) -> Duration {
+        self.common().compile_time
+    }
+
+    fn call_with(
+        &self,
+        options: &RunOptions,
+        arguments: &[ArrayView<'_>],
+    ) -> Result<ScopedShapedBuffer> {
+        self.signature().check_array_count(arguments.len())?;
+        execution::call(self, options, arguments.iter().cloned().map(Ok))
+    }
+
+    fn execute(
+        &self,
+        options: &RunOptions,
+        arguments: &[&ShapedBuffer<'_>],
+    ) -> Result<ScopedShapedBuffer> {
+        execution::execute(self, options, arguments)
+    }
+
+    fn execute_with_donation(
+        &self,
+        options: &RunOptions,
+        arguments: &mut [ExecutionInput<'_>],
+    ) -> Result<ExecutionOutput> {
+        options.wait_for_stream();
+        let mut execution = Execution::prepare(self, options, arguments)?;
+        execution.take_donations(self, arguments);
+        // SAFETY: the arguments are still borrowed.
+        unsafe { execution.run(self, options) }
+    }
+
+    fn execute_on_streams(
+        &self,
+        options: &[RunOptions],
+        arguments: &[&[&ShapedBuffer<'_>]],
+    ) -> Result<Vec<ScopedShapedBuffer>> {
+        streams::execute_on_streams(self, options, arguments)
+    }
+
+    fn execute_async(
+        self: Arc<Self>,
+        options: &RunOptions,
+        arguments: &mut Vec<ExecutionInput<'static>>,
+    ) -> Result<PendingExecution> {
+        streams::execute_async(self, options, arguments)
+    }
+}
+
+impl fmt::Debug for dyn Executable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Executable({}, {})", self.name(), self.backend())
+    }
+}

@@ -1,0 +1,56 @@
+//! What a back end provides, and what every executable has besides.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use hlojit_runtime::{Cancellation, ThreadPool};
+
+use super::Signature;
+use super::dump::Dumper;
+use crate::context::{BackendKind, RngState, RunContext};
+use crate::device::ShapedBuffer;
+use crate::error::{Error, Result};
+
+/// A module as one back end runs it.
+pub(crate) trait Program: Send + Sync + 'static {
+    fn common(&self) -> &Common;
+
+    fn arena_bytes(&self) -> usize;
+
+    /// Writes every byte of the results.
+    ///
+    /// # Safety
+    ///
+    /// `buffers` must hold the arrays of the parameters, then those of the result, then the arena,
+    /// each of its full size and in its layout. A bounded dynamic array is followed by a pointer to
+    /// its live sizes. An aliased parameter and its result must be one buffer, and no result may
+    /// overlap anything else.
+    unsafe fn launch(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()>;
+}
+
+/// The part of an executable that does not depend on its back end.
+pub(crate) struct Common {
+    pub(super) name: String,
+    pub(super) backend: BackendKind,
+    pub(super) signature: Signature,
+    /// Cloning it shares the tree's structure, which is cheaper than building one for each run.
+    pub(super) null_result: ShapedBuffer<'static>,
+    pub(super) pool: Arc<ThreadPool>,
+    pub(super) rng_state: RngState,
+    pub(super) never_cancelled: Cancellation,
+    pub(super) compile_time: Duration,
+    pub(super) dumper: Option<Dumper>,
+}
+
+/// Turns a panic in `work` into an internal error.
+pub(super) fn catch_panic<T>(activity: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
+        Err(Error::internal(format!(
+            "a panic during {activity}: {}",
+            message.unwrap_or("no message")
+        )))
+    })
+}

@@ -1,0 +1,141 @@
+//! The options of one run, and what it can report.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use crate::context::CancellationToken;
+use crate::device::{DeviceMemoryAllocator, Stream, default_allocator};
+use crate::error::{Result, bail};
+
+/// Where and how to run. The default is device 0, the caller's thread and a shared caching allocator.
+#[derive(Clone, Default)]
+pub struct RunOptions {
+    stream: Option<Stream>,
+    allocator: Option<Arc<dyn DeviceMemoryAllocator>>,
+    device_ordinal: Option<usize>,
+    profile: Option<ExecutionProfile>,
+    cancellation: Option<CancellationToken>,
+}
+
+impl RunOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Runs after the stream's earlier work, on its device and with that device's feeds.
+    pub fn with_stream(self, stream: Stream) -> Self {
+        Self { stream: Some(stream), ..self }
+    }
+
+    /// Takes the result and the scratch memory from `allocator`.
+    pub fn with_allocator(self, allocator: Arc<dyn DeviceMemoryAllocator>) -> Self {
+        Self { allocator: Some(allocator), ..self }
+    }
+
+    /// Sets the device of the arguments and the result. It must be the stream's, if there is one.
+    pub fn with_device_ordinal(self, device_ordinal: usize) -> Self {
+        Self { device_ordinal: Some(device_ordinal), ..self }
+    }
+
+    /// Records the times of each run in `profile`.
+    pub fn with_profile(self, profile: ExecutionProfile) -> Self {
+        Self { profile: Some(profile), ..self }
+    }
+
+    /// Lets `token` stop the run.
+    pub fn with_cancellation(self, token: CancellationToken) -> Self {
+        Self { cancellation: Some(token), ..self }
+    }
+
+    /// The stream to run on.
+    pub fn stream(&self) -> Option<&Stream> {
+        self.stream.as_ref()
+    }
+
+    /// Where the result and the scratch memory come from.
+    pub fn allocator(&self) -> &Arc<dyn DeviceMemoryAllocator> {
+        self.allocator.as_ref().unwrap_or_else(|| default_allocator())
+    }
+
+    /// The chosen device, else the stream's, else 0.
+    pub fn device_ordinal(&self) -> usize {
+        self.device_ordinal.or_else(|| Some(self.stream()?.device().ordinal())).unwrap_or(0)
+    }
+
+    /// Where the times are recorded.
+    pub fn profile(&self) -> Option<&ExecutionProfile> {
+        self.profile.as_ref()
+    }
+
+    /// What can stop the run.
+    pub fn cancellation(&self) -> Option<&CancellationToken> {
+        self.cancellation.as_ref()
+    }
+
+    pub(super) fn wait_for_stream(&self) {
+        if let Some(stream) = &self.stream {
+            stream.wait_for_queued_work();
+        }
+    }
+
+    /// Refuses a run that must not start.
+    pub(super) fn check(&self) -> Result<()> {
+        if let (Some(stream), Some(chosen)) = (&self.stream, self.device_ordinal)
+            && stream.device().ordinal() != chosen
+        {
+            let theirs = stream.device().ordinal();
+            bail!("the run is for device {chosen}, but its stream is on device {theirs}");
+        }
+        match &self.cancellation {
+            Some(token) if token.is_cancelled() => Err(token.error()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for RunOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunOptions")
+            .field("stream", &self.stream)
+            .field("device_ordinal", &self.device_ordinal())
+            .field("profile", &self.profile)
+            .field("cancellation", &self.cancellation)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The times of the last run that was given it. Clones share them, and they are 0 before any run.
+#[derive(Clone, Debug, Default)]
+pub struct ExecutionProfile(Arc<Times>);
+
+#[derive(Debug, Default)]
+struct Times {
+    compile_ns: AtomicU64,
+    compute_ns: AtomicU64,
+}
+
+impl ExecutionProfile {
+    /// A profile that no run has filled.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How long the executable took to compile.
+    pub fn compile_time(&self) -> Duration {
+        Duration::from_nanos(self.0.compile_ns.load(Ordering::Relaxed))
+    }
+
+    /// How long the program ran, without checks and allocation. After a run it is at least 1.
+    pub fn compute_time_ns(&self) -> u64 {
+        self.0.compute_ns.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn record(&self, compile: Duration, compute: Duration) {
+        let nanoseconds = |time: Duration| time.as_nanos().clamp(1, u64::MAX.into()) as u64;
+        self.0.compile_ns.store(nanoseconds(compile), Ordering::Relaxed);
+        self.0.compute_ns.store(nanoseconds(compute), Ordering::Relaxed);
+    }
+}

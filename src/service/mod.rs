@@ -1,0 +1,11 @@
+//! The layers above an executable: a back end with its devices, a runner, and a service of handles.
+
+mod allocation_tracker;
+mod backend;
+mod runner;
+mod server;
+
+pub use allocation_tracker::{AllocationTracker, GlobalDataHandle};
+pub use backend::Backend;
+pub use runner::HloRunner;
+pub use server::{ExecuteRequest, Service};

@@ -1,0 +1,142 @@
+//! The `hlojit` command, as a user runs it.
+
+#![cfg(feature = "cli")]
+
+use std::fs::{self, File};
+use std::process::Command;
+
+use hlojit::arrays;
+use tempfile::TempDir;
+
+use super::*;
+
+/// A folder with `module.hlo`, and `args.npz` holding one `f32[4]`.
+struct Folder(TempDir);
+
+struct Outcome {
+    code: i32,
+    stdout: String,
+    stderr: String,
+}
+
+impl Folder {
+    fn new(module: &str) -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        fs::write(folder.path("module.hlo"), module).unwrap();
+        let file = File::create(folder.path("args.npz")).unwrap();
+        arrays::write_npz(file, &vector(&[1.0, 2.0, 3.0, 4.5]).leaves()).unwrap();
+        folder
+    }
+
+    fn path(&self, name: &str) -> std::path::PathBuf {
+        self.0.path().join(name)
+    }
+
+    fn hlojit(&self, line: &str) -> Outcome {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hlojit"));
+        let output = command.args(line.split(' ')).current_dir(&self.0).output().unwrap();
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
+        Outcome { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    /// The output of a line that succeeds, which must be the same on both back ends.
+    #[track_caller]
+    fn succeeds(&self, line: &str) -> String {
+        let outcomes =
+            BACKENDS.iter().map(|backend| self.hlojit(&format!("{line} --backend {backend}")));
+        let outcomes: Vec<_> = outcomes.collect();
+        for outcome in &outcomes {
+            assert_eq!(
+                (outcome.code, &outcome.stdout),
+                (0, &outcomes[0].stdout),
+                "{}",
+                outcome.stderr
+            );
+        }
+        outcomes[0].stdout.clone()
+    }
+
+    #[track_caller]
+    fn fails(&self, line: &str, words: &str) {
+        for backend in BACKENDS {
+            let Outcome { code, stderr, .. } = self.hlojit(&format!("{line} --backend {backend}"));
+            assert!(
+                code == 1 && stderr.starts_with("error: ") && stderr.contains(words),
+                "{code}: {stderr}"
+            );
+        }
+    }
+}
+
+#[test]
+fn run_prints_or_saves_the_result() {
+    let folder = Folder::new(NEGATE);
+    assert_eq!(
+        folder.succeeds("run module.hlo args.npz"),
+        "result: f32[4]\n[-1.0 -2.0 -3.0 -4.5]\n"
+    );
+    assert_eq!(folder.succeeds("run module.hlo args.npz --out out.npz --threads 1 --strict"), "");
+    let saved = arrays::read(folder.path("out.npz")).unwrap();
+    let saved = saved[0].to_literal(hlojit::ElementType::F32).unwrap();
+    assert_eq!(saved.as_slice::<f32>().unwrap(), [-1.0, -2.0, -3.0, -4.5]);
+    assert_eq!(folder.0.path().read_dir().unwrap().count(), 3);
+}
+
+#[test]
+fn a_failure_names_its_cause_and_leaves_the_output_alone() {
+    let folder = Folder::new(&NEGATE.replace('4', "5"));
+    fs::write(folder.path("out.npz"), "old").unwrap();
+    folder.fails(
+        "run module.hlo args.npz --out out.npz",
+        "argument 0 (x) must be f32[5], but is f32[4]",
+    );
+    folder.fails("run module.hlo args.npz args.npz --out out.npz", "keep_unused=True");
+    folder.fails("run module.hlo --out out.npz", "no array for `x`");
+    folder.fails("run missing.hlo --out out.npz", "missing.hlo");
+    folder.fails("run module.hlo out.npz", "out.npz: this is not a .npy");
+    folder.fails("run module.hlo --random --out nowhere/out.npz", "cannot write nowhere/out.npz");
+    folder.fails("run module.hlo --random --memory-limit 1 --out out.npz", "memory limit");
+    assert_eq!(fs::read(folder.path("out.npz")).unwrap(), b"old");
+}
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let folder = Folder::new(NEGATE);
+    for flags in ["--threads 0", "--timeout=-1", "--backend gpu", "--dump-snapshots"] {
+        assert_eq!(folder.hlojit(&format!("run module.hlo {flags}")).code, 2, "{flags}");
+    }
+}
+
+#[test]
+fn random_arguments_follow_the_seed_and_fill_the_gaps() {
+    let folder = Folder::new(STEP);
+    let unseeded = folder.succeeds("run module.hlo --random");
+    assert_eq!(unseeded, folder.succeeds("run module.hlo --random 0"));
+    assert_ne!(unseeded, folder.succeeds("run module.hlo --random 1"));
+    assert_ne!(unseeded, folder.succeeds("run module.hlo args.npz --random"));
+}
+
+#[test]
+fn nothing_waits_for_ever() {
+    let endless =
+        Folder::new(&ENDLESS.replace("start = s32[] parameter(0)", "start = s32[] constant(1)"));
+    endless.fails("run module.hlo --timeout 0.05", "deadline");
+    let starved =
+        Folder::new("ENTRY e { t = token[] after-all()  ROOT i = (f32[], token[]) infeed(t) }");
+    starved.fails("run module.hlo", "infeed");
+}
+
+#[test]
+fn bench_reports_every_run() {
+    for text in [NEGATE.to_owned(), STEP.replace("may-alias", "must-alias")] {
+        for backend in BACKENDS {
+            let line = format!("bench module.hlo --random --repeats 7 --json --backend {backend}");
+            let report: serde_json::Value =
+                Folder::new(&text).hlojit(&line).stdout.parse().unwrap();
+            assert_eq!(report["run_seconds"].as_array().unwrap().len(), 7);
+            assert!(report["compile_seconds"][0].as_f64().unwrap() > 0.0);
+            assert!(report["scratch_bytes"].is_u64());
+        }
+    }
+}
