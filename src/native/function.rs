@@ -140,6 +140,12 @@ impl Function {
         }
     }
 
+    pub(super) fn is_constant(&self, value: ir::Value) -> bool {
+        use ir::Opcode::{F32const, F64const, Iconst, Vconst};
+        let opcode = self.definition(value).map(|(_, data)| data.opcode());
+        matches!(opcode, Some(Iconst | F32const | F64const | Vconst))
+    }
+
     /// The instruction that computes a value, unless it is a block parameter.
     pub(super) fn definition(&self, value: ir::Value) -> Option<(ir::Inst, InstructionData)> {
         self.ir.dfg.value_def(value).inst().map(|inst| (inst, self.ir.dfg.insts[inst]))

@@ -114,7 +114,11 @@ impl Emitter {
         }
         let ty = self.raw_type(mask.raw);
         let raw = if self.is_avx512() {
-            let live = self.mask_register((1 << mask.lanes()) - 1);
+            let live = if mask.lanes() == 16 {
+                mask.raw
+            } else {
+                self.mask_register((1 << mask.lanes()) - 1)
+            };
             self.reserved(Reserved::Any, &[mask.raw, live], types::I8)
         } else {
             let mut whole = Value::new(mask.raw, Lane::I32, 4);

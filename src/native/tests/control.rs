@@ -165,3 +165,47 @@ fn pure_values_are_shared_hoisted_and_dropped() {
     assert!(text.find("sqrt").unwrap() < text.find("jump").unwrap(), "{text}");
     assert!(!text.contains("fdiv"), "{text}");
 }
+
+#[test]
+fn constants_are_right_in_registers_in_memory_and_in_rare_branches() {
+    const TERMS: i32 = 40;
+    for target in targets() {
+        let lanes = target.vector_bits() / 32;
+        let polynomial = |e: &mut Emitter, x| {
+            (1..=TERMS).fold(x, |sum, term| {
+                let term = e.int(Lane::I32, lanes, term.into());
+                let product = e.mul(sum, x);
+                e.sub(term, product)
+            })
+        };
+        let kernel = Kernel::new(&target, |e, [input, output, end]| {
+            counted_loop(e, end, lanes, &[], |e, index, _| {
+                let address = element_address(e, input, index, Lane::I32);
+                let x = load(e, Lane::I32, address, 0, lanes);
+                let usual = polynomial(e, x);
+                let zero = e.int(Lane::I32, lanes, 0);
+                let negative = e.compare_int(IntCondition::Lt, x, zero);
+                let any = e.any(negative);
+                e.begin_rare_if(any);
+                let twice = e.int(Lane::I64, 1, 2);
+                let rare = counted_loop(e, twice, 1, &[x], |e, _, carried| {
+                    vec![polynomial(e, carried[0])]
+                });
+                let rare = e.select(negative, rare[0], usual);
+                e.begin_else(&[rare]);
+                let result = e.end_if(&[usual])[0];
+                let address = element_address(e, output, index, Lane::I32);
+                store(e, address, 0, result);
+                Vec::new()
+            });
+        });
+        let polynomial =
+            |x: i32| (1..=TERMS).fold(x, |sum, term| term.wrapping_sub(sum.wrapping_mul(x)));
+        let input: Vec<i32> = (0..64).map(|i| if i == 21 { -i } else { i }).collect();
+        let mut output = [0; 64];
+        kernel.run(&input, &mut output, 64);
+        for (x, actual) in input.into_iter().zip(output) {
+            assert_eq!(actual, polynomial(if x < 0 { polynomial(x) } else { x }));
+        }
+    }
+}

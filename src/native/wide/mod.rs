@@ -6,6 +6,7 @@
 mod analysis;
 mod encode;
 mod machine;
+mod resident;
 mod select;
 mod table;
 

@@ -88,7 +88,8 @@ impl Selector<'_> {
         let address =
             Address { index: Some((offsets, 1)), ..Address::new(Base::Register(base.vreg), 0) };
         // Starting from zeros breaks the dependence on the register's last content.
-        let zeros = self.zeros(ty);
+        let zeros = self.temporary(ty);
+        self.clear(zeros);
         // The gather clears its mask, which is harmless since nothing else reads this one.
         let mask = self.temporary(if self.machine.is_avx512 { types::I16 } else { ty });
         let all_ones = [Arg::Write(mask), Arg::Again, Arg::Again];

@@ -7,6 +7,8 @@ mod operands;
 mod scalar;
 mod vector;
 
+use std::collections::BTreeMap;
+
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{self, InstructionData, Opcode, Type, Value, types};
 use iced_x86::Code;
@@ -17,6 +19,7 @@ use super::analysis::{Analysis, is_in_vector_register};
 use super::machine::{
     Arg, INTEGERS, Instruction, Kind, MASKS, Machine, MachineBlock, PARAMETERS, RAX, Reg, VECTORS,
 };
+use super::resident::resident_constants;
 use super::table::Family;
 use crate::error::{Error, Result};
 use crate::native::function::{Backend, Function};
@@ -44,6 +47,8 @@ pub(super) fn select(function: &Function) -> Result<Machine> {
         registers: SecondaryMap::with_capacity(function.ir.dfg.num_values()),
         pool_offsets: FxHashMap::default(),
         stack_offsets,
+        resident: BTreeMap::new(),
+        is_cold: false,
         current: ir::Inst::from_u32(0),
     };
     for block in std::iter::successors(layout.last_block(), |&block| layout.prev_block(block)) {
@@ -69,6 +74,10 @@ struct Selector<'a> {
     /// By constant and by how many of its bytes are stored.
     pool_offsets: FxHashMap<(Value, usize), i32>,
     stack_offsets: SecondaryMap<ir::StackSlot, i32>,
+    /// The constants that the current loop keeps in registers, and the register of each that is used.
+    resident: BTreeMap<Value, Option<Reg>>,
+    /// Whether the current block seldom runs.
+    is_cold: bool,
     current: ir::Inst,
 }
 
@@ -77,6 +86,7 @@ impl<'a> Selector<'a> {
         let ir = &self.function.ir;
         let facts = self.analysis.blocks[block];
         let start = self.machine.instructions.len();
+        self.is_cold = ir.layout.is_cold(block);
         for inst in ir.layout.block_insts(block).rev() {
             let is_needed = |result: &Value| self.registers[*result].is_some();
             if ir.dfg.inst_results(inst).first().is_none_or(is_needed) {
@@ -97,9 +107,9 @@ impl<'a> Selector<'a> {
         } else {
             self.machine.blocks[facts.index].parameters = parameters;
         }
-        let is_cold = ir.layout.is_cold(block);
+
         let block = &mut self.machine.blocks[facts.index];
-        block.is_cold = is_cold;
+        block.is_cold = self.is_cold;
         block.instructions = start..self.machine.instructions.len();
         block.heads_innermost_loop = facts.heads_innermost_loop;
         Ok(())
@@ -113,6 +123,7 @@ impl<'a> Selector<'a> {
         }
         match dfg.insts[self.current] {
             InstructionData::Jump { destination, .. } => {
+                self.cross_loop_edge(block, destination.block(&dfg.value_lists));
                 let arguments =
                     dfg.inst_values(self.current).map(|v| self.register(v).vreg).collect();
                 self.machine.blocks[block].arguments = arguments;
@@ -142,6 +153,24 @@ impl<'a> Selector<'a> {
             },
         }
         Some(())
+    }
+
+    /// Chooses resident constants at an innermost loop's jump back, and loads them at the jump in.
+    fn cross_loop_edge(&mut self, from: usize, to: ir::Block) {
+        let target = self.analysis.blocks[to];
+        if !target.heads_innermost_loop {
+            return;
+        }
+        if from < target.index {
+            for (constant, register) in std::mem::take(&mut self.resident) {
+                if let Some(register) = register {
+                    self.materialize(constant, register);
+                }
+            }
+        } else if let Some(last) = self.function.ir.layout.inst_block(self.current) {
+            let constants = resident_constants(self.function, &self.analysis, last);
+            self.resident = constants.into_iter().map(|constant| (constant, None)).collect();
+        }
     }
 
     fn connect(&mut self, from: usize, destination: ir::BlockCall) {

@@ -25,10 +25,10 @@ impl Selector<'_> {
         }
     }
 
-    pub(super) fn is_constant(&self, value: Value) -> bool {
-        use Opcode::{F32const, F64const, Iconst, Vconst};
-        let opcode = self.definition(value).map(|(_, data)| data.opcode());
-        matches!(opcode, Some(Iconst | F32const | F64const | Vconst))
+    /// Whether a value is a constant that is not being kept in a register.
+    fn is_constant(&self, value: Value) -> bool {
+        let source = self.analysis.source(value);
+        self.function.is_constant(source) && (self.is_cold || !self.resident.contains_key(&source))
     }
 
     /// A constant integer, sign-extended from 32 bits unless it has 64.
@@ -55,14 +55,26 @@ impl Selector<'_> {
     /// A register that holds a value. A constant is made afresh, so it is never spilled.
     pub(super) fn register(&mut self, value: Value) -> Reg {
         let ty = self.type_of(value);
-        if !self.is_constant(value) {
-            return self.own(self.analysis.source(value)).sized(register_bytes(ty));
+        let source = self.analysis.source(value);
+        if self.is_constant(value) {
+            let result = self.temporary(ty);
+            self.materialize(value, result);
+            return result;
         }
-        if self.class(ty) == VECTORS && self.is_filled_with(0, value) {
-            return self.zeros(ty);
-        }
-        let result = self.temporary(ty);
-        let write = Arg::Write(result);
+        let register = match self.resident.get(&source) {
+            Some(&Some(register)) => register,
+            Some(None) => {
+                let register = self.temporary(self.type_of(source));
+                self.resident.insert(source, Some(register));
+                register
+            }
+            None => self.own(source),
+        };
+        register.sized(register_bytes(ty))
+    }
+
+    pub(super) fn materialize(&mut self, value: Value, result: Reg) {
+        let (ty, write) = (self.type_of(value), Arg::Write(result));
         match (self.class(ty), self.integer(value)) {
             // `mov` leaves the flags alone, as `xor` would not.
             (INTEGERS, Some(bits)) if ty != types::I64 || u32::try_from(bits).is_ok() => {
@@ -74,6 +86,7 @@ impl Selector<'_> {
             (INTEGERS, Some(bits)) => {
                 self.emit(Code::Mov_r64_imm64, &[write, Arg::Qword(bits as u64)])
             }
+            (VECTORS, _) if self.is_filled_with(0, value) => self.clear(result),
             (MASKS, _) => {
                 let address = self.pooled(value, 2);
                 self.emit(Code::VEX_Kmovw_kr_km16, &[write, Arg::Memory(address)]);
@@ -88,13 +101,10 @@ impl Selector<'_> {
                 self.emit_sized(family, bytes, &[write, Arg::Memory(address)]);
             }
         }
-        result
     }
 
-    pub(super) fn zeros(&mut self, ty: Type) -> Reg {
-        let result = self.temporary(ty);
+    pub(super) fn clear(&mut self, result: Reg) {
         self.emit_sized(table::XOR[0], 16, &[Arg::Write(result.sized(16)), Arg::Again, Arg::Again]);
-        result
     }
 
     pub(super) fn read(&mut self, value: Value) -> Arg {
