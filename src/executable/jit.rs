@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use hlojit_runtime::InstructionSet;
-
 use super::Executable;
-use super::program::Common;
-use crate::context::CompileOptions;
-use crate::error::{Error, Result};
+use super::program::{Common, Program};
+use crate::context::{CompileOptions, RunContext};
+use crate::error::Result;
 use crate::hlo::HloModule;
+use crate::lower;
+use crate::native::Target;
 use crate::passes::{self, PassOptions};
 
 pub(super) fn compile(
@@ -18,8 +18,8 @@ pub(super) fn compile(
     options: &CompileOptions,
     start: Instant,
 ) -> Result<Arc<dyn Executable>> {
-    let instruction_set = options.instruction_set()?;
-    let has_fma = cfg!(target_arch = "aarch64") || instruction_set != InstructionSet::Portable;
+    let target = Target::host(Some(options.instruction_set()?))?;
+    let has_fma = target.has_fma();
     module.aliases = common.signature.aliases();
     module.buffer_donors.clear();
     let pass_options = PassOptions { strict: options.strict(), has_fma, ..Default::default() };
@@ -27,6 +27,30 @@ pub(super) fn compile(
     if let Some(dumper) = &common.dumper {
         dumper.write("cpu_after_optimizations.txt", module.to_string())?;
     }
-    log::debug!("optimized {} in {:?}", module.name, start.elapsed());
-    Err(Error::unimplemented("code generation is not built yet; choose the interpreter"))
+    let code = lower::compile(&module, target, options)?;
+    if let Some(dumper) = &common.dumper {
+        dumper.write("cpu_after_optimizations-buffer-assignment.txt", code.describe_plan())?;
+    }
+    let common = Common { compile_time: start.elapsed(), ..common };
+    super::compile::finish(JitExecutable { common, code }, options)
+}
+
+struct JitExecutable {
+    common: Common,
+    code: lower::Compiled,
+}
+
+impl Program for JitExecutable {
+    fn common(&self) -> &Common {
+        &self.common
+    }
+
+    fn arena_bytes(&self) -> usize {
+        self.code.arena_bytes()
+    }
+
+    unsafe fn launch(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
+        // SAFETY: generated code has the same contract.
+        unsafe { self.code.run(buffers, context) }
+    }
 }

@@ -45,12 +45,6 @@ pub(crate) struct Common {
 
 /// Turns a panic in `work` into an internal error.
 pub(super) fn catch_panic<T>(activity: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
-        Err(Error::internal(format!(
-            "a panic during {activity}: {}",
-            message.unwrap_or("no message")
-        )))
-    })
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|payload| Err(Error::from_panic(&*payload).context(activity)))
 }

@@ -4,6 +4,7 @@ mod collective;
 mod convolution;
 mod custom_call;
 mod dot;
+mod feeds;
 mod fft;
 mod linalg;
 mod sort;
@@ -91,6 +92,12 @@ pub(crate) fn select(
             let operands: Vec<_> = shapes().collect();
             Box::new(collective::Transfer::new(module, attributes, &operands, &instruction.shape)?)
         }
+        Op::Infeed => {
+            let data = instruction.shape.subshape(&[0]).expect("it gives data and a token");
+            Box::new(feeds::Infeed(data.clone()))
+        }
+        Op::Outfeed => Box::new(feeds::Outfeed(computation[instruction.operands[0]].shape.clone())),
+        &Op::RngGetAndUpdateState { delta } => Box::new(feeds::NextRngState(delta)),
         Op::ReplicaId => Box::new(collective::DeviceId::Replica),
         Op::PartitionId => Box::new(collective::DeviceId::Partition),
         _ => return Ok(None),

@@ -18,7 +18,7 @@ use hlojit::{
     Error, ErrorKind, Executable, HloModule, Literal, Result, ScopedShapedBuffer,
 };
 
-const BACKENDS: &[BackendKind] = &[BackendKind::Interpreter];
+const BACKENDS: &[BackendKind] = &[BackendKind::Interpreter, BackendKind::Jit];
 
 const NEGATE: &str = "HloModule negate
 ENTRY main { x = f32[4] parameter(0)  ROOT y = f32[4] negate(x) }";
