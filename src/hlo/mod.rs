@@ -1,6 +1,7 @@
 //! The intermediate representation: modules, computations and operations.
 
 mod attributes;
+mod builtin;
 mod computation;
 mod elementwise;
 pub(crate) mod infer;
@@ -10,6 +11,7 @@ mod op;
 mod verify;
 
 pub(crate) use attributes::*;
+pub(crate) use builtin::Builtin;
 pub(crate) use computation::{Computation, Instruction, InstructionId, Metadata, Operands, Origin};
 pub use elementwise::{BinaryOp, Direction, UnaryOp};
 pub use module::HloModule;

@@ -215,6 +215,10 @@ impl Op {
         )
     }
 
+    pub(crate) fn is_control_flow(&self) -> bool {
+        matches!(self, Self::While { .. } | Self::Conditional { .. })
+    }
+
     /// Whether the operation itself has a side effect. See `HloModule::side_effects` for its callees.
     pub(crate) fn has_side_effect(&self) -> bool {
         match self {

@@ -5,71 +5,14 @@ use rustc_hash::FxHashMap;
 use super::evaluator::{Evaluator, expect_array, into_array};
 use super::{collective, dynamic, packed, random, sort};
 use crate::context::{CustomCalls, ResolvedCall, Routes};
-use crate::error::{Error, Result, ensure};
-use crate::hlo::{CollectiveKind, ComputationId, HloModule, Instruction, InstructionId, Op};
+use crate::error::{Error, Result};
+use crate::hlo::{
+    Builtin, CollectiveKind, ComputationId, HloModule, Instruction, InstructionId, Op,
+};
 use crate::literal::{ArrayLiteral, Literal};
-use crate::shape::{ArrayShape, ElementType, Shape};
-
-/// The custom calls that are operations in all but name.
-#[derive(Clone, Copy)]
-enum Builtin {
-    /// Says where or how a value is stored, and gives its operands.
-    Annotation,
-    TopK,
-    /// Gives the array at its bounds, and then its live sizes.
-    PadToStatic,
-    /// Takes an array and live sizes.
-    SliceToDynamic,
-}
+use crate::shape::{ArrayShape, Shape};
 
 impl Builtin {
-    fn named(target: &str) -> Option<Self> {
-        match target {
-            "Sharding"
-            | "LayoutConstraint"
-            | "annotate_device_placement"
-            | "MoveToHost"
-            | "MoveToDevice"
-            | "PinToDevice" => Some(Self::Annotation),
-            _ if target.starts_with("xla.sdy.") => Some(Self::Annotation),
-            "TopK" => Some(Self::TopK),
-            "PadToStatic" => Some(Self::PadToStatic),
-            "SliceToDynamic" => Some(Self::SliceToDynamic),
-            _ => None,
-        }
-    }
-
-    fn accepts(self, operands: &[&Shape], result: &Shape) -> bool {
-        let sizes = |array: &ArrayShape| vec![Shape::scalar(ElementType::S32); array.rank()];
-        let with_sizes = |array: &ArrayShape| {
-            Shape::tuple([array.clone().into()].into_iter().chain(sizes(array)))
-        };
-        let all_operands = Shape::tuple(operands.iter().copied().cloned());
-        match (self, operands, result) {
-            (Self::Annotation, [operand], _) if operand.is_compatible(result) => true,
-            (Self::Annotation, ..) => {
-                result.leaves().next().is_none() || all_operands.is_compatible(result)
-            }
-            (Self::TopK, [Shape::Array(array)], _) => {
-                let k = result.leaves().next().and_then(|values| values.dims().last());
-                let (Some(&k), Some((&length, batch))) = (k, array.dims().split_last()) else {
-                    return false;
-                };
-                let (ty, dims) = (array.element_type(), [batch, &[k]].concat());
-                let expected =
-                    Shape::tuple([ty, ElementType::S32].map(|ty| Shape::array(ty, &dims)));
-                k <= length && !ty.is_complex() && expected.is_compatible(result)
-            }
-            (Self::PadToStatic, [Shape::Array(array)], _) => {
-                with_sizes(array).is_compatible(result)
-            }
-            (Self::SliceToDynamic, _, Shape::Array(array)) => {
-                with_sizes(array).is_compatible(&all_operands)
-            }
-            _ => false,
-        }
-    }
-
     fn evaluate(
         self,
         evaluator: &Evaluator,
@@ -131,11 +74,7 @@ impl CallTargets {
                 let Op::CustomCall(call) = op else { continue };
                 let shapes: Vec<_> = shapes.collect();
                 let target = if let Some(builtin) = Builtin::named(&call.target) {
-                    let name = &call.target;
-                    ensure!(
-                        builtin.accepts(&shapes, shape),
-                        "custom call {name:?} cannot make {shape} from {shapes:?}"
-                    );
+                    builtin.check(&call.target, &shapes, shape)?;
                     Target::Builtin(builtin)
                 } else {
                     let call = custom_calls.resolve(call, &shapes, shape)?;

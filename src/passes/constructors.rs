@@ -2,8 +2,8 @@
 
 use super::rewriter::Rewriter;
 use crate::hlo::{
-    BinaryOp, ComputationId, Direction, DotDimensions, InstructionId as Id, Op, PadDimension,
-    SliceDimension, UnaryOp,
+    BinaryOp, ComputationId, Direction, DotDimensions, Gather, InstructionId as Id, Op, Operands,
+    PadDimension, Scatter, SliceDimension, UnaryOp,
 };
 use crate::literal::ArrayLiteral;
 use crate::shape::{Dims, ElementType, Shape};
@@ -18,8 +18,32 @@ pub(super) fn pick(values: &[usize], positions: &[usize]) -> Dims {
     positions.iter().map(|&position| values[position]).collect()
 }
 
+/// The narrower of `s32` and `s64` that can count to `count`.
+pub(super) fn index_type(count: usize) -> ElementType {
+    if i32::try_from(count).is_ok() { ElementType::S32 } else { ElementType::S64 }
+}
+
 pub(super) fn is_identity(permutation: &[usize]) -> bool {
     permutation.iter().copied().eq(0..permutation.len())
+}
+
+/// The operand dimension for each of a scatter's `update_window_dims`.
+pub(super) fn window_dimensions(scatter: &Scatter, rank: usize) -> Dims {
+    other_dimensions(
+        rank,
+        &[&scatter.inserted_window_dims[..], &scatter.input_batching_dims[..]].concat(),
+    )
+}
+
+/// The size of a scatter's window in each of the `rank` dimensions of its operand.
+pub(super) fn scatter_window(scatter: &Scatter, rank: usize, update_dims: &[usize]) -> Dims {
+    let mut sizes = Dims::from_elem(1, rank);
+    for (dimension, &at) in
+        window_dimensions(scatter, rank).into_iter().zip(&scatter.update_window_dims)
+    {
+        sizes[dimension] = update_dims[at];
+    }
+    sizes
 }
 
 impl Rewriter<'_> {
@@ -58,7 +82,7 @@ impl Rewriter<'_> {
     pub(super) fn elementwise(&mut self, op: Op, operands: &[Id], ty: ElementType) -> Id {
         let array = operands.iter().find(|&&operand| self[operand].array().rank() > 0);
         let dims = array.map_or_else(Dims::new, |&array| self.dims(array));
-        let mut operands = crate::hlo::Operands::from_slice(operands);
+        let mut operands = Operands::from_slice(operands);
         for operand in &mut operands {
             if self[*operand].array().rank() < dims.len() {
                 *operand = self.broadcast(*operand, &dims, &[]);
@@ -226,6 +250,22 @@ impl Rewriter<'_> {
         self.add_with_dims(Op::DynamicUpdateSlice, &operands, &self.dims(operand))
     }
 
+    /// The entries along `dimension` that a vector of `positions` chooses, each clamped into range.
+    pub(super) fn take(&mut self, array: Id, positions: Id, dimension: usize) -> Id {
+        let mut dims = self.dims(array);
+        let mut gather = Gather {
+            offset_dims: other_dimensions(dims.len(), &[dimension]),
+            collapsed_slice_dims: Dims::from_elem(dimension, 1),
+            start_index_map: Dims::from_elem(dimension, 1),
+            index_vector_dim: 1,
+            slice_sizes: dims.clone(),
+            ..Gather::default()
+        };
+        gather.slice_sizes[dimension] = 1;
+        dims[dimension] = self[positions].array().element_count();
+        self.add_with_dims(Op::Gather(Box::new(gather)), &[array, positions], &dims)
+    }
+
     /// A computation that applies `op` to two scalars.
     pub(super) fn reducer(&mut self, op: BinaryOp, ty: ElementType) -> ComputationId {
         let parameters = [Shape::scalar(ty), Shape::scalar(ty)];
@@ -274,5 +314,75 @@ impl Rewriter<'_> {
         }
         let shape = self[tuple].shape.subshape(&[index]).expect("the tuple has the element");
         self.add(Op::GetTupleElement(index), &[tuple], shape.clone())
+    }
+
+    pub(super) fn elements(&mut self, tuple: Id) -> Vec<Id> {
+        let count = self[tuple].shape.as_tuple().map_or(0, <[Shape]>::len);
+        (0..count).map(|index| self.element(tuple, index)).collect()
+    }
+
+    /// The results of a variadic operation, which is a tuple unless there is just one.
+    pub(super) fn results(&mut self, value: Id) -> Vec<Id> {
+        if self[value].shape.as_tuple().is_some() { self.elements(value) } else { vec![value] }
+    }
+
+    /// Undoes [`Self::results`] for an instruction of `shape`.
+    pub(super) fn pack(&mut self, results: &[Id], shape: &Shape) -> Id {
+        if shape.as_tuple().is_some() { self.tuple(results) } else { results[0] }
+    }
+
+    /// The `s32` size of a dimension that may be dynamic.
+    pub(super) fn live_size(&mut self, array: Id, dimension: usize) -> Id {
+        self.add(Op::GetDimensionSize { dimension }, &[array], Shape::scalar(ElementType::S32))
+    }
+
+    pub(super) fn flatten(&mut self, array: Id) -> Id {
+        self.reshape(array, &[self[array].array().element_count()])
+    }
+
+    /// The row-major position of each element of an array of `dims`.
+    pub(super) fn positions(&mut self, ty: ElementType, dims: &[usize]) -> Id {
+        let flat = self.iota(ty, &[dims.iter().product()], 0);
+        self.reshape(flat, dims)
+    }
+
+    /// Applies a computation of scalars, with one result, to each element.
+    pub(super) fn map(&mut self, computation: ComputationId, operands: &[Id]) -> Id {
+        let ty = self.module[computation].result_shape().expect_array().element_type();
+        self.elementwise(Op::Map { computation }, operands, ty)
+    }
+
+    pub(super) fn call(&mut self, computation: ComputationId, operands: &[Id]) -> Id {
+        let shape = self.module[computation].result_shape().clone();
+        self.add(Op::Call { computation }, operands, shape)
+    }
+
+    /// A loop of `trips` steps. `step` is given an `s64` counter, the `carried` values and the
+    /// `fixed` ones, and returns the next carried values. The result is their last state.
+    pub(super) fn counted_loop(
+        &mut self,
+        trips: usize,
+        carried: &[Id],
+        fixed: &[Id],
+        step: impl FnOnce(&mut Rewriter<'_>, Id, &[Id], &[Id]) -> Vec<Id>,
+    ) -> Vec<Id> {
+        let zero = self.scalar(ElementType::S64, 0.0);
+        let initial = self.tuple(&[&[zero], carried, fixed].concat());
+        let state = [self[initial].shape.clone()];
+        let condition = self.computation("more", &state, |r, parameters| {
+            let counter = r.element(parameters[0], 0);
+            let limit = r.scalar_bits(ElementType::S64, trips as u64);
+            r.compare(Direction::Lt, counter, limit)
+        });
+        let body = self.computation("step", &state, |r, parameters| {
+            let state = r.elements(parameters[0]);
+            let (carried, fixed) = state[1..].split_at(carried.len());
+            let next = step(r, state[0], carried, fixed);
+            let counter = r.binary_with(BinaryOp::Add, state[0], 1.0);
+            r.tuple(&[&[counter], &next[..], fixed].concat())
+        });
+        let [shape] = state;
+        let last = self.add(Op::While { condition, body }, &[initial], shape);
+        (1..=carried.len()).map(|index| self.element(last, index)).collect()
     }
 }

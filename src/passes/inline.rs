@@ -39,10 +39,6 @@ fn inlined_callee(op: &Op) -> Option<ComputationId> {
     }
 }
 
-fn is_control_flow(op: &Op) -> bool {
-    matches!(op, Op::While { .. } | Op::Conditional { .. })
-}
-
 fn operations<'a>(module: &'a HloModule, ids: &'a [ComputationId]) -> impl Iterator<Item = &'a Op> {
     ids.iter().flat_map(|&id| &module[id].instructions).map(|instruction| &instruction.op)
 }
@@ -55,7 +51,7 @@ fn is_flat(module: &HloModule, order: &[ComputationId]) -> bool {
             return false;
         }
         op.callees().for_each(|callee| callers[callee.index()] += 1);
-        if is_control_flow(op) {
+        if op.is_control_flow() {
             owned.extend(op.callees());
         }
     }
@@ -71,7 +67,7 @@ fn expanded_size(module: &HloModule, order: &[ComputationId]) -> usize {
         let mut size = module[id].len();
         for op in operations(module, &[id]) {
             for callee in op.callees() {
-                if is_control_flow(op) || inlined_callee(op).is_some() {
+                if op.is_control_flow() || inlined_callee(op).is_some() {
                     size = size.saturating_add(sizes[callee.index()]);
                 } else {
                     stands_alone[callee.index()] = true;
@@ -142,7 +138,7 @@ impl Inliner<'_> {
         let mut copy = op.clone();
         for callee in copy.callees_mut() {
             let fresh = ComputationId::new(self.sources.len());
-            let new = match is_control_flow(op) {
+            let new = match op.is_control_flow() {
                 true => fresh,
                 false => *self.shared[callee.index()].get_or_insert(fresh),
             };

@@ -1,26 +1,44 @@
 //! Rewrites from HLO to HLO, which leave a small core of operations for the lowering.
 
+mod accumulation;
+mod barriers;
+mod bitcasts;
+mod builtin_calls;
 mod canonical_convolution;
 mod canonical_dot;
 mod canonical_sort;
 mod constructors;
+mod contraction;
+mod core_form;
 pub(crate) mod cost;
+mod cumulative;
 mod dead_code;
+mod dead_state;
+mod dynamic_shapes;
+mod expand_batch_norm;
 mod expand_collectives;
 mod expand_linalg;
+mod expand_random;
+mod expand_select_and_scatter;
+mod expand_to_loops;
+mod flat_state;
 mod fusion;
 mod inline;
+mod layouts;
 mod reducers;
 mod rewriter;
+mod scalar_computation;
+mod simplify;
 mod split_reductions;
+#[cfg(test)]
+mod testing;
 
 pub(crate) use canonical_dot::{is_library_dot, routine_scalar};
-
 pub(crate) use fusion::is_kernel_operation;
 pub(crate) use reducers::{commutative_operation, identity_of};
 
-use crate::error::Result;
-use crate::hlo::HloModule;
+use crate::error::{Error, Result};
+use crate::hlo::{HloModule, verify};
 
 /// Sees the module after each pass that changed it, with the name of the pass.
 pub(crate) type Observer<'a> = &'a dyn Fn(&str, &HloModule);
@@ -45,30 +63,69 @@ impl Default for PassOptions<'_> {
 /// A pass says whether it changed anything.
 type Pass = fn(&mut HloModule, &PassOptions<'_>) -> Result<bool>;
 
+const SIMPLIFY: &str = "simplify";
+
 /// Every pass, in order.
 const PIPELINE: &[(&str, Pass)] = &[
+    ("bitcasts", bitcasts::run),
     ("inline", inline::run),
+    ("builtin-calls", builtin_calls::run),
+    ("expand-batch-norm", expand_batch_norm::run),
+    ("dynamic-shapes", dynamic_shapes::run),
     // Expanders, which see logical values and may make custom calls with layouts.
     ("expand-collectives", expand_collectives::run),
+    ("expand-bitcast-convert", bitcasts::expand_conversions),
+    ("expand-random", expand_random::run),
+    ("expand-select-and-scatter", expand_select_and_scatter::run),
     ("expand-linalg", expand_linalg::run),
+    ("layouts", layouts::run),
+    ("flat-state", flat_state::run),
+    (SIMPLIFY, simplify::run),
+    // Expanders that need simplified reducers.
+    ("expand-to-loops", expand_to_loops::run),
+    ("accumulation", accumulation::run),
+    ("cumulative", cumulative::run),
     // Canonical forms for the routines, once operands are as simple as they will get.
     ("canonical-dot", canonical_dot::run),
     ("canonical-convolution", canonical_convolution::run),
     ("canonical-sort", canonical_sort::run),
+    (SIMPLIFY, simplify::run),
+    ("barriers", barriers::run),
+    ("dead-state", dead_state::run),
     ("dead-code", dead_code::run),
+    ("contraction", contraction::run),
+    ("core-form", core_form::run),
     ("split-reductions", split_reductions::run),
     ("fusion", fusion::run),
 ];
 
 /// Turns a verified module into the core operations, as few of them as possible.
 pub(crate) fn optimize(module: &mut HloModule, options: &PassOptions<'_>) -> Result<()> {
-    for &(name, pass) in PIPELINE {
-        if !pass(module, options)? {
+    run_passes(module, options, PIPELINE)
+}
+
+fn run_passes(
+    module: &mut HloModule,
+    options: &PassOptions<'_>,
+    passes: &[(&str, Pass)],
+) -> Result<()> {
+    let mut last_change = "";
+    for &(name, pass) in passes {
+        // A second sweep of the simplifier finds nothing unless another pass has been at work.
+        if name == last_change || !pass(module, options)? {
             continue;
         }
+        last_change = name;
         if let Some(observer) = options.observer {
             observer(name, module);
         }
+        if options.verify {
+            verify(module).map_err(|error| blame(name, &error))?;
+        }
     }
     Ok(())
+}
+
+fn blame(pass: &str, error: &Error) -> Error {
+    Error::internal(format!("the module is wrong after the pass `{pass}`: {error}"))
 }

@@ -4,6 +4,7 @@ use std::mem;
 use std::ops::Index;
 use std::sync::Arc;
 
+use super::simplify::{self, Simplifier};
 use crate::error::Result;
 use crate::hlo::{
     Computation, ComputationId, HloModule, Instruction, InstructionId, Op, Operands, Origin,
@@ -37,23 +38,11 @@ pub(super) fn rewrite(
 pub(super) fn rewrite_computation(
     module: &mut HloModule,
     id: ComputationId,
-    mut rule: impl FnMut(&mut Rewriter<'_>, &Instruction) -> Result<Option<InstructionId>>,
+    rule: impl FnMut(&mut Rewriter<'_>, &Instruction) -> Result<Option<InstructionId>>,
 ) -> Result<bool> {
-    let old = mem::take(&mut module[id].instructions);
-    let old_root = module[id].root;
-    let mut rewriter = Rewriter::new(module, old[old_root.index()].origin.clone());
-    rewriter.instructions.reserve(old.len());
-    let mut new_ids: Vec<InstructionId> = Vec::with_capacity(old.len());
-    let mut changed = false;
-    for mut instruction in old {
-        instruction.operands.iter_mut().for_each(|operand| *operand = new_ids[operand.index()]);
-        rewriter.origin = instruction.origin.clone();
-        let replacement = rule(&mut rewriter, &instruction)?;
-        changed |= replacement.is_some();
-        new_ids.push(replacement.unwrap_or_else(|| rewriter.push(instruction)));
-    }
-    let instructions = rewriter.instructions;
-    module[id] = Computation::new(module[id].name.clone(), instructions, new_ids[old_root.index()]);
+    let mut rewriter = Rewriter::replacing(module, id, None);
+    let (root, changed) = rewriter.replay(id, rule)?;
+    rewriter.replace(id, root);
     Ok(changed)
 }
 
@@ -64,16 +53,63 @@ pub(super) struct Rewriter<'m> {
     instructions: Vec<Instruction>,
     /// Given to new instructions.
     origin: Arc<Origin>,
+    /// If there is one, every instruction is simplified as it is added.
+    pub(super) simplifier: Option<Simplifier<'m>>,
 }
 
 impl<'m> Rewriter<'m> {
-    pub(super) fn new(module: &'m mut HloModule, origin: Arc<Origin>) -> Self {
-        Self { module, instructions: Vec::new(), origin }
+    /// Starts the computation that will [`Self::replace`] `id`.
+    pub(super) fn replacing(
+        module: &'m mut HloModule,
+        id: ComputationId,
+        simplifier: Option<Simplifier<'m>>,
+    ) -> Self {
+        let old = &module[id];
+        let (instructions, origin) = (Vec::with_capacity(old.len()), old[old.root].origin.clone());
+        Self { module, instructions, origin, simplifier }
     }
 
-    fn push(&mut self, instruction: Instruction) -> InstructionId {
+    /// Moves the instructions of `id` here through `rule`. Returns the new root, and whether the
+    /// rule replaced anything.
+    pub(super) fn replay(
+        &mut self,
+        id: ComputationId,
+        mut rule: impl FnMut(&mut Rewriter<'_>, &Instruction) -> Result<Option<InstructionId>>,
+    ) -> Result<(InstructionId, bool)> {
+        let old = mem::take(&mut self.module[id].instructions);
+        let mut new_ids: Vec<InstructionId> = Vec::with_capacity(old.len());
+        let mut changed = false;
+        for mut instruction in old {
+            instruction.operands.iter_mut().for_each(|operand| *operand = new_ids[operand.index()]);
+            self.origin = instruction.origin.clone();
+            let replacement = rule(self, &instruction)?;
+            changed |= replacement.is_some();
+            new_ids.push(replacement.unwrap_or_else(|| self.insert(instruction)));
+        }
+        Ok((new_ids[self.module[id].root.index()], changed))
+    }
+
+    pub(super) fn replace(self, id: ComputationId, root: InstructionId) {
+        let name = self.module[id].name.clone();
+        self.module[id] = Computation::new(name, self.instructions, root);
+    }
+
+    pub(super) fn next_id(&self) -> InstructionId {
+        InstructionId::new(self.instructions.len())
+    }
+
+    /// Appends an instruction as it is.
+    pub(super) fn push(&mut self, instruction: Instruction) -> InstructionId {
+        let id = self.next_id();
         self.instructions.push(instruction);
-        InstructionId::new(self.instructions.len() - 1)
+        id
+    }
+
+    fn insert(&mut self, instruction: Instruction) -> InstructionId {
+        match self.simplifier {
+            Some(_) => simplify::insert(self, instruction),
+            None => self.push(instruction),
+        }
     }
 
     /// Adds any instruction. The other constructors infer the shape.
@@ -84,7 +120,31 @@ impl<'m> Rewriter<'m> {
         shape: impl Into<Shape>,
     ) -> InstructionId {
         let (operands, origin) = (Operands::from_slice(operands), self.origin.clone());
-        self.push(Instruction { op, operands, shape: shape.into(), origin })
+        self.insert(Instruction { op, operands, shape: shape.into(), origin })
+    }
+
+    /// Adds an instruction like `original`, with other operands.
+    pub(super) fn add_like(
+        &mut self,
+        original: &Instruction,
+        operands: &[InstructionId],
+    ) -> InstructionId {
+        self.add(original.op.clone(), operands, original.shape.clone())
+    }
+
+    /// Adds a copy of an instruction of another computation, which keeps its origin.
+    pub(super) fn copy(
+        &mut self,
+        source: ComputationId,
+        id: InstructionId,
+        new_id: impl Fn(InstructionId) -> InstructionId,
+    ) -> InstructionId {
+        let mut copy = self.module[source][id].clone();
+        copy.operands.iter_mut().for_each(|operand| *operand = new_id(*operand));
+        let outer = mem::replace(&mut self.origin, copy.origin.clone());
+        let id = self.insert(copy);
+        self.origin = outer;
+        id
     }
 
     /// Adds a computation to the module. `body` is given the parameters, and returns the root.
@@ -94,13 +154,22 @@ impl<'m> Rewriter<'m> {
         parameters: &[Shape],
         body: impl FnOnce(&mut Rewriter<'_>, &[InstructionId]) -> InstructionId,
     ) -> ComputationId {
-        let mut inner = Rewriter::new(self.module, self.origin.clone());
+        let mut inner = Rewriter {
+            module: self.module,
+            instructions: Vec::new(),
+            origin: self.origin.clone(),
+            simplifier: self.simplifier.as_ref().map(Simplifier::for_callee),
+        };
         let parameters: Operands = (parameters.iter().enumerate())
             .map(|(number, shape)| inner.add(Op::Parameter(number), &[], shape.clone()))
             .collect();
         let root = body(&mut inner, &parameters);
         let computation = Computation::new(name.into(), inner.instructions, root);
-        self.module.add_computation(computation)
+        let id = self.module.add_computation(computation);
+        if let Some(simplifier) = &self.simplifier {
+            simplifier.finish(self.module, id);
+        }
+        id
     }
 
     /// Copies the instructions of `callee` here, and returns its result.
@@ -109,15 +178,22 @@ impl<'m> Rewriter<'m> {
         callee: ComputationId,
         arguments: &[InstructionId],
     ) -> InstructionId {
+        self.inline_except(callee, arguments, |_, _| None)
+    }
+
+    /// [`Self::inline`], where `substitute` may stand in for any of the callee's instructions.
+    pub(super) fn inline_except(
+        &mut self,
+        callee: ComputationId,
+        arguments: &[InstructionId],
+        mut substitute: impl FnMut(&mut Self, InstructionId) -> Option<InstructionId>,
+    ) -> InstructionId {
         let mut new_ids: Vec<InstructionId> = Vec::with_capacity(self.module[callee].len());
-        for index in 0..self.module[callee].len() {
-            let instruction = &self.module[callee].instructions[index];
-            new_ids.push(if let Op::Parameter(number) = instruction.op {
-                arguments[number]
-            } else {
-                let mut copy = instruction.clone();
-                copy.operands.iter_mut().for_each(|operand| *operand = new_ids[operand.index()]);
-                self.push(copy)
+        for id in (0..self.module[callee].len()).map(InstructionId::new) {
+            new_ids.push(match self.module[callee][id].op {
+                Op::Parameter(number) => arguments[number],
+                _ => substitute(self, id)
+                    .unwrap_or_else(|| self.copy(callee, id, |operand| new_ids[operand.index()])),
             });
         }
         new_ids[self.module[callee].root.index()]

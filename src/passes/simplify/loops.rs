@@ -1,0 +1,192 @@
+//! Unrolls short loops, and shrinks the state of the others.
+
+use rustc_hash::FxHashMap;
+
+use super::arithmetic::type_range;
+use super::hoisting;
+use super::imports::{Import, Slots, read_all};
+use crate::hlo::{
+    BinaryOp, Computation, ComputationId, Direction, Instruction, InstructionId as Id, Op,
+};
+use crate::passes::rewriter::Rewriter;
+
+/// Leaves depth for the rules that simplify what is inside.
+pub(super) const MAX_CONTROL_FLOW_DEPTH: u32 = 12;
+
+/// Unrolling lets steps fuse and makes indices constant, but every copy has to be compiled.
+const MAX_UNROLLED_TRIPS: usize = 8;
+const MAX_UNROLLED_INSTRUCTIONS: usize = 512;
+
+/// The element of the parameter that an instruction reads, if that is what it does.
+pub(super) fn parameter_slot(callee: &Computation, id: Id) -> Option<usize> {
+    match callee[id].op {
+        Op::GetTupleElement(slot) if callee[id].operands[0] == callee.parameters[0] => Some(slot),
+        _ => None,
+    }
+}
+
+/// An element of the tuple that a body or a branch returns.
+pub(super) fn result_at(callee: &Computation, index: usize) -> Id {
+    callee[callee.root].operands[index]
+}
+
+pub(super) fn passes_through(body: &Computation, slot: usize) -> bool {
+    parameter_slot(body, result_at(body, slot)) == Some(slot)
+}
+
+/// What a loop gives back as it got it.
+pub(super) fn unchanged_carry(r: &Rewriter<'_>, state: Id, slot: usize) -> Option<Id> {
+    let Op::While { body, .. } = r[state].op else { return None };
+    passes_through(&r.module[body], slot).then(|| r[r[state].operands[0]].operands[slot])
+}
+
+pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<Id> {
+    let Op::While { condition, body } = instruction.op else { return None };
+    if r.state().depth > MAX_CONTROL_FLOW_DEPTH {
+        return None;
+    }
+    let state = instruction.operands[0];
+    let initial = r[state].operands.clone();
+    let trips = trip_count(r, condition, body, &initial);
+    if let Some(trips) = trips.filter(|&trips| is_worth_unrolling(&r.module[body], trips))
+        && r.state().shared.copying.spend(trips * r.module[body].len()).is_some()
+    {
+        return Some((0..trips).fold(state, |state, _| r.inline(body, &[state])));
+    }
+
+    let mut slots = Slots::default();
+    let mut imports = Vec::with_capacity(initial.len());
+    // For each old slot, the new one that holds its final value, unless that is the initial one.
+    let mut varying = Vec::with_capacity(initial.len());
+    let mut sequences = FxHashMap::default();
+    for (old, &value) in initial.iter().enumerate() {
+        let slot = Step::of(r, &r.module[body], old, value)
+            .map(|step| *sequences.entry((value, step)).or_insert_with(|| slots.push(value)));
+        imports.push(slot.map_or_else(|| slots.import(r, value), Import::slot));
+        varying.push(slot);
+    }
+    // Hoisting waits until the body can see which of its inputs are constants and broadcasts.
+    let mut hoisted = FxHashMap::default();
+    let is_tidy = imports.iter().enumerate().all(|(slot, import)| import.is_slot(slot));
+    let chosen = if is_tidy { hoisting::choose(r, body, trips.is_some()) } else { Vec::new() };
+    if is_tidy && chosen.is_empty() {
+        return None;
+    }
+    r.state().shared.copying.spend(r.module[body].len() + r.module[condition].len())?;
+    for (id, value) in chosen.iter().zip(hoisting::compute_outside(r, body, state, &chosen)) {
+        hoisted.insert(*id, slots.import(r, value));
+    }
+
+    let state = r.tuple(&slots.values);
+    let shape = [r[state].shape.clone()];
+    let condition = r.computation(&r.module[condition].name.clone(), &shape, |r, parameters| {
+        let old_state = read_all(r, &imports, parameters[0]);
+        r.inline(condition, &[old_state])
+    });
+    let body = r.computation(&r.module[body].name.clone(), &shape, |r, parameters| {
+        let old_state = read_all(r, &imports, parameters[0]);
+        let old_next = r.inline_except(body, &[old_state], |r, id| {
+            hoisted.get(&id).map(|import| import.read(r, parameters[0]))
+        });
+        let mut next = r.elements(parameters[0]);
+        for (old, slot) in varying.iter().enumerate().rev() {
+            if let Some(slot) = *slot {
+                next[slot] = r.element(old_next, old);
+            }
+        }
+        r.tuple(&next)
+    });
+    let [shape] = shape;
+    let last = r.add(Op::While { condition, body }, &[state], shape);
+    let result =
+        |(slot, &value): (&Option<usize>, &Id)| slot.map_or(value, |at| r.element(last, at));
+    let results: Vec<Id> = varying.iter().zip(&initial).map(result).collect();
+    Some(r.tuple(&results))
+}
+
+/// How a slot changes. Two slots that start alike and change alike are always equal.
+#[derive(PartialEq, Eq, Hash)]
+enum Step {
+    Add(i128),
+    Become(Id),
+}
+
+impl Step {
+    /// `None` if the slot keeps its `initial` value.
+    fn of(r: &Rewriter<'_>, body: &Computation, slot: usize, initial: Id) -> Option<Self> {
+        let next = result_at(body, slot);
+        let source = match body[next].op {
+            Op::Broadcast { .. } => body[next].operands[0],
+            _ => next,
+        };
+        let is_reset =
+            r.uniform(initial).is_some_and(|value| body[source].as_constant() == Some(value));
+        if is_reset || passes_through(body, slot) {
+            return None;
+        }
+        Some(increment(body, slot).map_or(Self::Become(next), Self::Add))
+    }
+}
+
+fn integer_constant(computation: &Computation, id: Id) -> Option<i128> {
+    computation[id].as_constant().filter(|value| value.dims().is_empty())?.integer_at(0)
+}
+
+/// The constant that each trip adds to a slot.
+fn increment(body: &Computation, slot: usize) -> Option<i128> {
+    let next = &body[result_at(body, slot)];
+    let (Op::Binary(BinaryOp::Add), &[counter, step]) = (&next.op, &next.operands[..]) else {
+        return None;
+    };
+    integer_constant(body, step).filter(|_| parameter_slot(body, counter) == Some(slot))
+}
+
+/// The number of trips of a loop that counts from one constant to another without wrapping.
+fn trip_count(
+    r: &Rewriter<'_>,
+    condition: ComputationId,
+    body: ComputationId,
+    initial: &[Id],
+) -> Option<usize> {
+    if r.state().shared.effects.borrow()[condition.index()] {
+        return None;
+    }
+    let (condition, body) = (&r.module[condition], &r.module[body]);
+    if integer_constant(condition, condition.root) == Some(0) {
+        return Some(0);
+    }
+    let test = &condition[condition.root];
+    let Op::Compare { direction, .. } = test.op else { return None };
+    let slot = parameter_slot(condition, test.operands[0])?;
+    let ty = r.element_type(initial[slot]);
+    let (start, step) = (r.uniform_integer(initial[slot])?, increment(body, slot)?);
+    let bound = integer_constant(condition, test.operands[1]).filter(|_| ty.is_integer())?;
+    let (distance, speed) = match direction {
+        Direction::Lt => (bound - start, step),
+        Direction::Le => (bound - start + 1, step),
+        Direction::Gt => (start - bound, -step),
+        Direction::Ge => (start - bound + 1, -step),
+        Direction::Eq | Direction::Ne => return None,
+    };
+    if distance <= 0 {
+        return Some(0);
+    }
+    let trips = (speed > 0).then(|| (distance + speed - 1) / speed)?;
+    let (least, greatest) = type_range(ty);
+    usize::try_from(trips).ok().filter(|_| (least..=greatest).contains(&(start + trips * step)))
+}
+
+fn is_worth_unrolling(body: &Computation, trips: usize) -> bool {
+    // Nothing fuses through these, and each copy would be compiled in full.
+    let is_heavy = |instruction: &Instruction| {
+        instruction.op.callees().next().is_some()
+            || matches!(
+                instruction.op,
+                Op::Dot(_) | Op::Convolution(_) | Op::Fft { .. } | Op::CustomCall(_)
+            )
+    };
+    trips <= 1
+        || trips <= MAX_UNROLLED_TRIPS
+            && trips * body.len() <= MAX_UNROLLED_INSTRUCTIONS
+            && !body.instructions.iter().any(is_heavy)
+}
