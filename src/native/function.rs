@@ -72,6 +72,8 @@ pub(super) enum Reserved {
     Logic(u8),
     MinOrSecond,
     MaxOrSecond,
+    /// (x, n): `x * 2^n`. AVX-512.
+    Scale,
     ShiftLeft,
     ShiftRight {
         signed: bool,

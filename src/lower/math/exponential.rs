@@ -34,8 +34,12 @@ impl<'a> Reduced<'a> {
         (r * r).fma(EXP.at(r), r) + 1.0
     }
 
-    /// `x * 2^n`, for an offset of twice the bias. Two factors reach the denormals and infinity.
-    fn scale(&self, x: Expr<'a>) -> Expr<'a> {
+    /// `x * 2^(n + shift)`, for an offset of twice the bias plus `shift`. Two factors reach the denormals and infinity.
+    fn scale(&self, x: Expr<'a>, shift: i64) -> Expr<'a> {
+        let n = if shift == 0 { self.n } else { self.n + shift as f64 };
+        if let Some(scaled) = x.emitter(|e| e.scale(x.value, n.value)) {
+            return x.emit(|_| scaled);
+        }
         let first = from_exponent(self.exponent >> 1);
         let second = (from_exponent(self.exponent).bits() - first.bits()).as_float();
         x * first * second
@@ -51,7 +55,7 @@ fn exp_limit(x: Expr) -> f64 {
 pub(super) fn scaled_exp(x: Expr, shift: i64) -> Expr {
     let x = x.at_least(-exp_limit(x)).at_most(exp_limit(x));
     let reduced = Reduced::new(x, 2 * x.exponent_bias() + shift);
-    reduced.scale(reduced.exp_of_remainder())
+    reduced.scale(reduced.exp_of_remainder(), shift)
 }
 
 pub(crate) fn exp(x: Expr) -> Expr {
@@ -65,7 +69,7 @@ pub(super) fn exp_of_sum<'a>(high: Expr<'a>, low: Expr<'a>) -> Expr<'a> {
     let low = reduced.n.fma(reduced.low_per_step, x.eq(high).select(low, 0.0));
     let r = reduced.high + low;
     let (head, lost) = two_sum(x.constant(1.0), reduced.high);
-    reduced.scale(head + (r * r).fma(EXPM1.at(r), lost + low))
+    reduced.scale(head + (r * r).fma(EXPM1.at(r), lost + low), 0)
 }
 
 pub(crate) fn expm1(x: Expr) -> Expr {

@@ -44,6 +44,12 @@ impl Emitter {
         a.with(self.raw_ternary(Opcode::Fma, [a.raw, b.raw, c.raw]))
     }
 
+    /// `a * 2^exponent` for a whole `exponent`, rounded once, where that is one instruction.
+    pub(crate) fn scale(&mut self, a: Value, exponent: Value) -> Option<Value> {
+        (self.is_avx512() && !a.is_scalar())
+            .then(|| self.reserved_binary(Reserved::Scale, a, exponent))
+    }
+
     pub(crate) fn copysign(&mut self, magnitude: Value, sign: Value) -> Value {
         let sign_bit = self.bits_like(sign, sign.lane.sign_bit());
         self.merge_bits(sign_bit, sign, magnitude)

@@ -32,7 +32,7 @@ impl Emitter {
             _ if a == b || self.is_all_ones(b) => b,
             _ => match self.rotation(a, b).or_else(|| self.rotation(b, a)) {
                 Some((rotated, amount)) => self.shift_by(Opcode::Rotl, rotated, amount),
-                None => self.bitwise(Opcode::Bor, a, b),
+                None => self.bitwise_after_and(Opcode::Bor, 0b1111_1000, a, b),
             },
         }
     }
@@ -46,7 +46,7 @@ impl Emitter {
             (Some(x), Some(y)) => self.bits_like(a, x ^ y),
             (_, Some(0)) => a,
             _ if a == b => self.bits_like(a, 0),
-            _ => self.bitwise(Opcode::Bxor, a, b),
+            _ => self.bitwise_after_and(Opcode::Bxor, 0b0111_1000, a, b),
         }
     }
 
@@ -215,6 +215,25 @@ impl Emitter {
     fn bitwise(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
         let b = self.mask_of_type(b, self.raw_type(a.raw));
         self.binary(opcode, a, b)
+    }
+
+    /// On AVX-512, an operation on `x` and `y & z` is one instruction, whose table is `truths`.
+    fn bitwise_after_and(&mut self, opcode: Opcode, truths: u8, a: Value, b: Value) -> Value {
+        if self.is_avx512() && a.lane != Lane::Mask && !a.is_scalar() {
+            for (x, conjunction) in [(a, b), (b, a)] {
+                if let Some([y, z]) = self.operands_of(Opcode::Band, conjunction)
+                    && self.known_bits(x).is_none()
+                {
+                    let ty = self.raw_type(a.raw);
+                    return a.with(self.reserved(
+                        Reserved::Logic(truths),
+                        &[x.raw, y.raw, z.raw],
+                        ty,
+                    ));
+                }
+            }
+        }
+        self.bitwise(opcode, a, b)
     }
 
     /// The value and the amount of the rotation that `high | low` is, if the back end has one.

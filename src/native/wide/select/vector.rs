@@ -92,6 +92,7 @@ impl Selector<'_> {
             (Reserved::MaxOrSecond, &[a, b]) => {
                 self.binary(by_lane(table::MAX_FLOAT, ty), a, b, None)
             }
+            (Reserved::Scale, &[a, b]) => self.binary(by_lane(table::SCALE, ty), a, b, None),
             (Reserved::ShiftLeft, &[a, b]) => self.binary(by_lane(table::SHL, ty), a, b, None),
             (Reserved::ShiftRight { signed }, &[a, b]) => {
                 let pair = if signed { table::SHR_ARITHMETIC } else { table::SHR_LOGICAL };
