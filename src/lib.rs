@@ -26,7 +26,7 @@ pub use executable::{
     BoundExecutable, Executable, ExecutionInput, ExecutionOutput, ExecutionProfile, InputInfo,
     NameMatch, OutputInfo, PendingExecution, RunOptions, Signature, compile,
 };
-pub use formats::arrays;
+pub use formats::{Snapshot, arrays};
 pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
 pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};

@@ -3,6 +3,7 @@
 pub mod arrays;
 mod assemble;
 mod names;
+mod proto;
 mod replica_groups;
 mod scanner;
 mod text;
@@ -11,6 +12,7 @@ use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::hlo::HloModule;
+pub use proto::Snapshot;
 
 impl HloModule {
     /// Reads and verifies a module's text.
@@ -20,6 +22,9 @@ impl HloModule {
 
     /// Reads and verifies a module in any supported form. Errors begin with `source_name`.
     pub fn from_bytes(bytes: &[u8], source_name: &str) -> Result<Self> {
+        if is_binary(bytes) {
+            return Self::from_proto(bytes).map_err(|error| named(error, source_name));
+        }
         let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
         Self::parse_named(&text, source_name)
     }
@@ -34,6 +39,17 @@ impl HloModule {
     fn parse_named(text: &str, source_name: &str) -> Result<Self> {
         text::parse(text, source_name)
     }
+}
+
+/// Text has no control characters but white space, and a protocol buffer's first tags are such.
+fn is_binary(bytes: &[u8]) -> bool {
+    encoding_rs::Encoding::for_bom(bytes).is_none()
+        && bytes.iter().take(512).any(|byte| *byte < b' ' && !byte.is_ascii_whitespace())
+}
+
+/// Puts the source's name before an error that has no line to show.
+fn named(error: Error, source_name: impl std::fmt::Display) -> Error {
+    Error::new(error.kind(), scanner::shortened(error.message())).context(source_name)
 }
 
 fn io_error(error: std::io::Error) -> Error {

@@ -16,8 +16,7 @@ use std::sync::{Arc, OnceLock};
 
 use safetensors::{Dtype, SafeTensors};
 
-use super::io_error;
-use super::scanner::shortened;
+use super::{io_error, named};
 use crate::error::{Error, Result, bail, ensure};
 use crate::literal::ArrayLiteral;
 use crate::shape::{ArrayShape, ElementType};
@@ -49,9 +48,9 @@ pub fn from_bytes(bytes: &[u8]) -> Result<Vec<NamedArray>> {
 
 fn load(path: &Path, open: impl FnOnce(File) -> Result<Storage>) -> Result<Vec<NamedArray>> {
     let storage = File::open(path).map_err(io_error).and_then(open);
-    storage.and_then(|storage| decode(Arc::new(storage))).map_err(|error| {
-        Error::new(error.kind(), shortened(error.message())).context(path.display())
-    })
+    storage
+        .and_then(|storage| decode(Arc::new(storage)))
+        .map_err(|error| named(error, path.display()))
 }
 
 fn decode(file: Arc<Storage>) -> Result<Vec<NamedArray>> {
