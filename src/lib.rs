@@ -14,6 +14,8 @@ mod plan;
 mod service;
 mod shape;
 
+#[cfg(feature = "mpi")]
+pub use context::Mpi;
 pub use context::{Attribute, Attributes, CallFrame, CustomCallResult, OperandView, ResultView};
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
 pub use device::{
@@ -31,7 +33,8 @@ pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
 pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};
 pub use service::{
-    AllocationTracker, Backend, ExecuteRequest, GlobalDataHandle, HloRunner, Service,
+    AllocationTracker, Backend, DeviceOutput, ExecuteRequest, GlobalDataHandle, HloRunner,
+    ReplicatedOptions, Service,
 };
 pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex, ShapeTree};
 mod native;

@@ -2,6 +2,8 @@
 
 mod cancellation;
 mod custom_call;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod options;
 mod routes;
 mod run_context;
@@ -11,6 +13,8 @@ pub use custom_call::{
     Attribute, Attributes, CallFrame, CustomCallResult, CustomCalls, OperandView, ResultView,
 };
 pub(crate) use custom_call::{ResolvedCall, precision_of};
+#[cfg(feature = "mpi")]
+pub use mpi::Mpi;
 pub use options::{BackendKind, CompileOptions, DumpOptions};
-pub(crate) use routes::{Routes, device_count};
+pub(crate) use routes::Routes;
 pub(crate) use run_context::{RngState, RunContext};

@@ -14,9 +14,6 @@ use crate::error::{Error, Result, bail, ensure};
 use crate::hlo::{Collective, CollectiveKind, HloModule};
 use crate::shape::{ArrayShape, Shape};
 
-/// The most devices that one execution may have.
-const MAX_DEVICES: usize = 2048;
-
 /// The peers of each device in one collective.
 pub(crate) struct Routes {
     operation: u64,
@@ -50,10 +47,9 @@ impl Routes {
     }
 
     fn new(collective: &Collective, replicas: usize, partitions: usize) -> Result<Self> {
-        let devices = device_count(replicas, partitions)?;
         let operation =
             FxBuildHasher.hash_one((discriminant(&collective.kind), collective.channel_id));
-        let peers = vec![[0..0, 0..0]; devices];
+        let peers = vec![[0..0, 0..0]; replicas * partitions];
         let mut routes = Self { operation, partitions, members: Vec::new(), peers };
         for group in device_groups(collective, replicas, partitions)? {
             let whole = routes.members.len()..routes.members.len() + group.len();
@@ -175,7 +171,7 @@ impl Routes {
         outgoing: &dyn Fn(usize) -> *const u8,
         incoming: &dyn Fn(usize) -> *mut u8,
     ) -> Result<()> {
-        let (device, count) = (self.device(context), self.peers.len());
+        let device = self.device(context);
         let [targets, sources] = self.peers[device].clone().map(|range| &self.members[range]);
         if targets == [device] && sources == [device] {
             // SAFETY: the caller vouches for the one message and its place.
@@ -186,21 +182,11 @@ impl Routes {
             // SAFETY: the contract is that of this function.
             unsafe { transport.exchange(device, &exchange) }
                 .map_err(|cause| Error::invalid_argument(cause.0))?;
-        } else if count > 1 {
-            bail!("the module has collectives among {count} devices, so it must run replicated");
+        } else if !(targets.is_empty() && sources.is_empty()) {
+            return Err(Error::internal("a collective ran outside a replicated execution"));
         }
         Ok(())
     }
-}
-
-/// The number of devices, which must be within the limit.
-pub(crate) fn device_count(replicas: usize, partitions: usize) -> Result<usize> {
-    ensure!(replicas > 0 && partitions > 0, "there must be a replica and a partition");
-    replicas.checked_mul(partitions).filter(|&count| count <= MAX_DEVICES).ok_or_else(|| {
-        Error::resource_exhausted(format!(
-            "{replicas} replicas of {partitions} partitions pass the limit of {MAX_DEVICES} devices"
-        ))
-    })
 }
 
 /// Turns the listed ids into devices. The channel and the opcode say what the ids count.

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::dump::Dumper;
 use super::interpreter::InterpreterExecutable;
 use super::program::{Common, Program, catch_panic};
+use super::replicated::Topology;
 use super::{Executable, Signature, jit};
 use crate::context::{BackendKind, CompileOptions, RngState};
 use crate::device::{ShapedBuffer, shared_pool};
@@ -27,6 +28,7 @@ pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Ex
             backend: options.backend(),
             null_result: ShapedBuffer::new(signature.result_shape(), 0),
             signature,
+            topology: Topology::of(&module)?,
             pool: shared_pool(options.threads()),
             rng_state: RngState::default(),
             never_cancelled: Default::default(),

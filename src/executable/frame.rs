@@ -183,6 +183,12 @@ impl Frame {
         let mut context = RunContext::new(Workers::new(pool, cancellation));
         context.feeds = device.map(|device| device.feeds());
         context.rng_state = Some(rng_state);
+        if let Some(member) = options.membership() {
+            (context.replica_id, context.partition_id) = (member.replica_id, member.partition_id);
+            context.transport = Some(&*member.transport);
+        } else {
+            program.common().topology.check_device_count(1)?;
+        }
 
         log::trace!("running {name} on device {}", options.device_ordinal());
         let start = options.profile().map(|profile| (profile, Instant::now()));

@@ -14,6 +14,7 @@ mod jit;
 mod names;
 mod output;
 mod program;
+mod replicated;
 mod run_options;
 mod signature;
 mod streams;
@@ -29,6 +30,7 @@ pub use input::ExecutionInput;
 pub use names::NameMatch;
 pub use output::{ExecutionOutput, PendingExecution};
 use program::Program;
+pub(crate) use replicated::run_on_devices;
 pub use run_options::{ExecutionProfile, RunOptions};
 pub use signature::{InputInfo, OutputInfo, Signature};
 pub(crate) use streams::in_parallel;
@@ -90,6 +92,9 @@ pub trait Executable: Program {
     ) -> Result<ExecutionOutput>;
 
     /// Runs once for each of `options`, all at the same time, and waits for every run.
+    ///
+    /// For a module with several replicas or partitions, the runs are its devices, replica by
+    /// replica. They meet in its collectives, and the failure of one stops all.
     fn execute_on_streams(
         &self,
         options: &[RunOptions],

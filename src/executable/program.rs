@@ -8,6 +8,7 @@ use hlojit_runtime::{Cancellation, ThreadPool};
 
 use super::Signature;
 use super::dump::Dumper;
+use super::replicated::Topology;
 use crate::context::{BackendKind, RngState, RunContext};
 use crate::device::ShapedBuffer;
 use crate::error::{Error, Result};
@@ -34,6 +35,7 @@ pub(crate) struct Common {
     pub(super) name: String,
     pub(super) backend: BackendKind,
     pub(super) signature: Signature,
+    pub(crate) topology: Topology,
     /// Cloning it shares the tree's structure, which is cheaper than building one for each run.
     pub(super) null_result: ShapedBuffer<'static>,
     pub(super) pool: Arc<ThreadPool>,

@@ -1,11 +1,15 @@
 //! The options of one run, and what it can report.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::replicated::Membership;
 use crate::context::CancellationToken;
+#[cfg(feature = "mpi")]
+use crate::context::Mpi;
 use crate::device::{DeviceMemoryAllocator, Stream, default_allocator};
 use crate::error::{Result, bail};
 
@@ -17,6 +21,9 @@ pub struct RunOptions {
     device_ordinal: Option<usize>,
     profile: Option<ExecutionProfile>,
     cancellation: Option<CancellationToken>,
+    membership: Option<Membership>,
+    #[cfg(feature = "mpi")]
+    mpi: Option<Mpi>,
 }
 
 impl RunOptions {
@@ -50,6 +57,13 @@ impl RunOptions {
         Self { cancellation: Some(token), ..self }
     }
 
+    /// Makes the runs of [`super::Executable::execute_on_streams`] this rank's share of the module's
+    /// devices. The first run's options decide.
+    #[cfg(feature = "mpi")]
+    pub fn with_mpi(self, mpi: Mpi) -> Self {
+        Self { mpi: Some(mpi), ..self }
+    }
+
     /// The stream to run on.
     pub fn stream(&self) -> Option<&Stream> {
         self.stream.as_ref()
@@ -73,6 +87,28 @@ impl RunOptions {
     /// What can stop the run.
     pub fn cancellation(&self) -> Option<&CancellationToken> {
         self.cancellation.as_ref()
+    }
+
+    pub(super) fn with_membership(self, membership: Membership) -> Self {
+        Self { membership: Some(membership), ..self }
+    }
+
+    pub(super) fn membership(&self) -> Option<&Membership> {
+        self.membership.as_ref()
+    }
+
+    #[cfg(feature = "mpi")]
+    pub(super) fn mpi(&self) -> Option<&Mpi> {
+        self.mpi.as_ref()
+    }
+
+    /// Those of `count` devices that run in this process.
+    pub(crate) fn local_devices(&self, count: usize) -> Result<Range<usize>> {
+        #[cfg(feature = "mpi")]
+        if let Some(mpi) = &self.mpi {
+            return mpi.local_devices(count);
+        }
+        Ok(0..count)
     }
 
     pub(super) fn wait_for_stream(&self) {

@@ -5,7 +5,7 @@ use std::thread;
 
 use super::execution::{Execution, execute};
 use super::program::Program;
-use super::{ExecutionInput, PendingExecution, RunOptions};
+use super::{ExecutionInput, PendingExecution, RunOptions, run_on_devices};
 use crate::device::{ScopedShapedBuffer, ShapedBuffer};
 use crate::error::{Error, Result, bail, ensure};
 
@@ -39,6 +39,11 @@ pub(super) fn execute_on_streams(
 ) -> Result<Vec<ScopedShapedBuffer>> {
     let (runs, lists) = (options.len(), arguments.len());
     ensure!(runs == lists, "there are options for {runs} runs, but arguments for {lists}");
+    if program.common().topology.device_count() > 1 {
+        return run_on_devices(program, options, |run, options| {
+            execute(program, options, arguments[run])
+        });
+    }
     in_parallel(runs, |run| execute(program, &options[run], arguments[run]))
 }
 

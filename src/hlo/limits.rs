@@ -13,8 +13,8 @@ pub(crate) const MAX_CALL_DEPTH: usize = 128;
 /// so a few lines of text can describe an exponentially large one.
 pub(crate) const MAX_SHAPE_NODES: usize = 1 << 25;
 
-/// Replicas times partitions.
-pub(crate) const MAX_DEVICES: usize = 1 << 16;
+/// Replicas times partitions. The shared-memory transport has a slot for each pair.
+pub(crate) const MAX_DEVICES: usize = 2048;
 
 #[cold]
 pub(crate) fn too_deep(what: &str, limit: usize) -> Error {

@@ -3,6 +3,8 @@
 use std::ops::{Index, IndexMut};
 
 use super::Computation;
+use super::limits::MAX_DEVICES;
+use crate::error::{Result, ensure};
 use crate::shape::ShapeIndex;
 
 /// A computation's position in its module.
@@ -64,6 +66,26 @@ impl HloModule {
     /// The name in the module's header.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// How many copies of the program run together.
+    pub fn replica_count(&self) -> usize {
+        self.replica_count
+    }
+
+    /// How many devices each replica is divided among.
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// Sets the devices that the module is compiled for, in place of its header's.
+    pub fn set_device_counts(&mut self, replicas: usize, partitions: usize) -> Result<()> {
+        ensure!(
+            (1..=MAX_DEVICES).contains(&replicas.saturating_mul(partitions)),
+            "a module needs between 1 and {MAX_DEVICES} devices"
+        );
+        (self.replica_count, self.partition_count) = (replicas, partitions);
+        Ok(())
     }
 
     pub(crate) fn entry(&self) -> &Computation {

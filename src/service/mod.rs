@@ -2,10 +2,12 @@
 
 mod allocation_tracker;
 mod backend;
+mod replicated;
 mod runner;
 mod server;
 
 pub use allocation_tracker::{AllocationTracker, GlobalDataHandle};
 pub use backend::Backend;
+pub use replicated::{DeviceOutput, ReplicatedOptions};
 pub use runner::HloRunner;
 pub use server::{ExecuteRequest, Service};

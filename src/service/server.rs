@@ -112,6 +112,7 @@ impl Service {
     }
 
     fn run(&self, request: &ExecuteRequest<'_>) -> Result<Vec<ScopedShapedBuffer>> {
+        request.executable.common().topology.check_device_count(self.replica_count)?;
         let options = self.devices(request.group)?.map(|device| self.backend.run_options(device));
         let options = options.collect::<Result<Vec<_>>>()?;
         let resolve = |replica| {

@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::yield_now;
 
 use mpi::datatype::DynBufferMut;
@@ -91,7 +91,7 @@ impl MpiWorld {
     }
 
     /// Begins an execution on `count` devices, which every rank must do, and poll until it ends.
-    pub fn connect(&self, count: usize) -> Result<impl Transport + '_, String> {
+    pub fn connect(self: Arc<Self>, count: usize) -> Result<impl Transport, String> {
         let devices = self.local_devices(count)?;
         if self.is_busy.swap(true, Ordering::Acquire) {
             return Err("another execution is using MPI".into());
@@ -130,8 +130,8 @@ impl MpiWorld {
     }
 }
 
-struct Mpi<'a> {
-    world: &'a MpiWorld,
+struct Mpi {
+    world: Arc<MpiWorld>,
     /// Also holds the cause of an abort.
     local: SharedMemory,
     devices: Range<usize>,
@@ -146,7 +146,7 @@ struct Control {
     has_spoken: bool,
 }
 
-impl Mpi<'_> {
+impl Mpi {
     fn rank_of(&self, device: usize) -> i32 {
         (device / self.devices.len()) as i32
     }
@@ -263,7 +263,7 @@ impl Mpi<'_> {
     }
 }
 
-impl Transport for Mpi<'_> {
+impl Transport for Mpi {
     fn local_devices(&self) -> Range<usize> {
         self.devices.clone()
     }
@@ -335,7 +335,7 @@ impl Transport for Mpi<'_> {
     }
 }
 
-impl Drop for Mpi<'_> {
+impl Drop for Mpi {
     fn drop(&mut self) {
         self.world.is_busy.store(false, Ordering::Release);
     }

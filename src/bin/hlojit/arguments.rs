@@ -1,12 +1,13 @@
 //! From the array files of the command line to a module's arguments.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use clap::Args;
 use hlojit::arrays::{self, NamedArray};
 use hlojit::{
-    ArrayLiteral, ArrayView, Backend, ExecutionInput, Result, ScopedShapedBuffer, Shape,
-    ShapedBuffer, Signature,
+    ArrayLiteral, ArrayView, Backend, Error, ErrorKind, ExecutionInput, Result, ScopedShapedBuffer,
+    Shape, ShapedBuffer, Signature,
 };
 
 /// A module and its data.
@@ -28,7 +29,7 @@ pub struct Arguments {
 
 enum Source {
     File(NamedArray),
-    Random(ArrayLiteral),
+    Owned(ArrayLiteral),
 }
 
 impl Files {
@@ -47,6 +48,61 @@ impl Files {
 
     /// Gives each input its array.
     pub fn bind(&self, arrays: &[NamedArray], signature: &Signature) -> Result<Arguments> {
+        let source = |(number, position): (usize, Option<usize>)| match position {
+            Some(position) => {
+                signature.view_as_input(number, &arrays[position])?;
+                Ok(Source::File(arrays[position].clone()))
+            }
+            None => self.make_up(signature, number, 0),
+        };
+        let sources = self.positions(arrays, signature)?.into_iter().enumerate().map(source);
+        Ok(Arguments { sources: sources.collect::<Result<_>>()? })
+    }
+
+    /// The arguments of each of `devices`, from arrays that have an entry for each of `count`.
+    pub fn bind_for_devices(
+        &self,
+        arrays: &[NamedArray],
+        signature: &Signature,
+        count: usize,
+        devices: Range<usize>,
+    ) -> Result<Vec<Arguments>> {
+        let positions = self.positions(arrays, signature)?;
+        let source = |device: usize, number: usize| {
+            let Some(position) = positions[number] else {
+                return self.make_up(signature, number, device);
+            };
+            let (array, input) = (&arrays[position], &signature.inputs()[number]);
+            let (shape, name) = (input.shape(), input.name());
+            let (Some(dims), Ok(bytes)) =
+                (array.dims().strip_prefix(&[count]), array.bytes_as(shape.element_type()))
+            else {
+                let message = format!(
+                    "argument {number} ({name}) must be {shape} for each of {count} devices, but is {array}"
+                );
+                return Err(Error::new(ErrorKind::InvalidArgument, message));
+            };
+            let size = bytes.len() / count;
+            let entry = ArrayLiteral::from_bytes(
+                shape.element_type(),
+                dims,
+                &bytes[device * size..][..size],
+            )?;
+            signature.check_input(number, entry.shape()).map(|()| Source::Owned(entry))
+        };
+        let arguments = |device| {
+            let sources = (0..positions.len()).map(|number| source(device, number));
+            Ok(Arguments { sources: sources.collect::<Result<_>>()? })
+        };
+        devices.map(arguments).collect()
+    }
+
+    /// For each input, the position of its array, if a file gives one.
+    fn positions(
+        &self,
+        arrays: &[NamedArray],
+        signature: &Signature,
+    ) -> Result<Vec<Option<usize>>> {
         let names: Vec<_> = arrays.iter().map(NamedArray::name).collect();
         let matched = match self.random {
             Some(_) => signature.match_names(&names)?,
@@ -61,19 +117,15 @@ impl Files {
             log::warn!("no parameter takes {}", unused.join(", "));
         }
 
-        let mut sources = Vec::new();
-        for (number, (input, source)) in signature.inputs().iter().zip(matched.sources).enumerate()
-        {
-            sources.push(if let Some(position) = source {
-                signature.view_as_input(number, &arrays[position])?;
-                Source::File(arrays[position].clone())
-            } else {
-                let seed = self.random.unwrap_or(0).rotate_left(32) ^ number as u64;
-                let shape = input.shape();
-                Source::Random(ArrayLiteral::random(shape.element_type(), shape.dims(), seed)?)
-            });
-        }
-        Ok(Arguments { sources })
+        Ok(matched.sources)
+    }
+
+    fn make_up(&self, signature: &Signature, number: usize, device: usize) -> Result<Source> {
+        let inputs = signature.inputs();
+        let seed =
+            self.random.unwrap_or(0).rotate_left(32) ^ (device * inputs.len() + number) as u64;
+        let shape = inputs[number].shape();
+        ArrayLiteral::random(shape.element_type(), shape.dims(), seed).map(Source::Owned)
     }
 }
 
@@ -84,8 +136,18 @@ impl Arguments {
         signature: &Signature,
         backend: &Backend,
     ) -> Result<Vec<ScopedShapedBuffer>> {
+        self.to_buffers_on(signature, backend, 0)
+    }
+
+    /// The same, on any device.
+    pub fn to_buffers_on(
+        &self,
+        signature: &Signature,
+        backend: &Backend,
+        device: usize,
+    ) -> Result<Vec<ScopedShapedBuffer>> {
         let parameters = self.by_parameter(signature)?.into_iter();
-        parameters.map(|(shape, arrays)| backend.arrays_to_buffer(&arrays, shape, 0)).collect()
+        parameters.map(|(shape, arrays)| backend.arrays_to_buffer(&arrays, shape, device)).collect()
     }
 
     /// Borrows each array that can be used where it lies, and donates a copy of anything else.
@@ -118,7 +180,7 @@ impl Arguments {
         for (number, (input, source)) in signature.inputs().iter().zip(&self.sources).enumerate() {
             parameters[input.parameter()].1.push(match source {
                 Source::File(array) => signature.view_as_input(number, array)?,
-                Source::Random(array) => array.into(),
+                Source::Owned(array) => array.into(),
             });
         }
         Ok(parameters)

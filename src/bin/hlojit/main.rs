@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod devices;
 mod flags;
 mod results;
 mod run;

@@ -4,6 +4,7 @@ use clap::Args;
 use hlojit::{Backend, HloModule, Result, Signature};
 
 use crate::arguments::Files;
+use crate::devices::Devices;
 use crate::flags::Engine;
 use crate::results::Destination;
 use crate::terminal::with_progress;
@@ -16,10 +17,15 @@ pub struct Run {
     destination: Destination,
     #[command(flatten)]
     engine: Engine,
+    #[command(flatten)]
+    devices: Devices,
 }
 
 impl Run {
     pub fn run(self) -> Result<()> {
+        if self.devices.are_given() {
+            return self.devices.run(&self.files, &self.destination, &self.engine);
+        }
         self.destination.check()?;
         let module =
             with_progress("reading the module", || HloModule::from_file(&self.files.module))?;

@@ -1,0 +1,173 @@
+//! One execution on several devices: a thread for each, a transport, and a common fate.
+
+use std::sync::Arc;
+use std::thread::{self, ScopedJoinHandle};
+use std::time::Duration;
+
+use hlojit_runtime::collective::{Aborted, SharedMemory, Transport};
+
+use super::RunOptions;
+use super::program::{Program, catch_panic};
+use crate::context::CancellationToken;
+use crate::error::{Error, Result, bail, ensure};
+use crate::hlo::{HloModule, Op};
+
+/// How often the caller's thread looks for a cancellation or for news from other processes.
+const POLL: Duration = Duration::from_millis(1);
+/// The same, once it waits only for other processes.
+const FINAL_POLL: Duration = Duration::from_micros(20);
+
+/// The custom calls that mark the body of a `shard_map`, until XLA's partitioner removes them.
+const MANUAL_SHARDING: [&str; 4] = [
+    "SPMDFullToShardShape",
+    "SPMDShardToFullShape",
+    "xla.sdy.GlobalToLocalShape",
+    "xla.sdy.LocalToGlobalShape",
+];
+
+/// The devices that a module was compiled for.
+#[derive(Clone, Copy)]
+pub(crate) struct Topology {
+    pub(crate) replicas: usize,
+    pub(crate) partitions: usize,
+    /// Whether the module has a collective, or asks which device it is on.
+    pub(crate) is_aware: bool,
+}
+
+impl Topology {
+    pub(super) fn of(module: &HloModule) -> Result<Self> {
+        let mut is_aware = false;
+        for instruction in module.computations.iter().flat_map(|c| &c.instructions) {
+            match &instruction.op {
+                Op::Collective(_) | Op::ReplicaId | Op::PartitionId => is_aware = true,
+                Op::CustomCall(call) if MANUAL_SHARDING.contains(&call.target.as_str()) => {
+                    return Err(Error::unimplemented(format!(
+                        "the module has a shard_map or pmap that is not partitioned yet ({}). Run \
+                         the JAX program with XLA_FLAGS=\"--xla_force_host_platform_device_count=N \
+                         --xla_dump_to=DIR\", and use the *cpu_after_optimizations.txt of DIR",
+                        call.target
+                    )));
+                }
+                _ => {}
+            }
+        }
+        Ok(Self { replicas: module.replica_count, partitions: module.partition_count, is_aware })
+    }
+
+    pub(crate) fn device_count(self) -> usize {
+        self.replicas * self.partitions
+    }
+
+    /// Refuses to run on another number of devices, if the module could tell.
+    pub(crate) fn check_device_count(self, count: usize) -> Result<()> {
+        let Self { replicas, partitions, is_aware } = self;
+        ensure!(
+            !is_aware || count == self.device_count(),
+            "the module was compiled for replicas={replicas} and partitions={partitions}, and \
+             cannot run on {count} device(s)"
+        );
+        Ok(())
+    }
+}
+
+/// What makes a run part of a replicated execution.
+#[derive(Clone)]
+pub(super) struct Membership {
+    pub(super) replica_id: u32,
+    pub(super) partition_id: u32,
+    pub(super) transport: Arc<dyn Transport>,
+}
+
+/// Calls `run` for each device of this process, with its position in `options` and the options to
+/// run with. If one fails or is cancelled, all stop, and the first cause is the error.
+pub(crate) fn run_on_devices<T: Send>(
+    program: &dyn Program,
+    options: &[RunOptions],
+    run: impl Fn(usize, &RunOptions) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let topology = program.common().topology;
+    let transport = connect(topology.device_count(), options)?;
+    let (stop, caller) = (CancellationToken::new(), thread::current());
+    let finish = |device: usize, outcome: Result<T>| {
+        let outcome = outcome.map_err(|error| error.context(format_args!("device {device}")));
+        if let Err(error) = &outcome {
+            transport.abort(Aborted(error.message().into()));
+        }
+        transport.leave(device);
+        caller.unpark();
+        outcome
+    };
+    let run_device = |position: usize, device: usize| {
+        let membership = Membership {
+            replica_id: (device / topology.partitions) as u32,
+            partition_id: (device % topology.partitions) as u32,
+            transport: transport.clone(),
+        };
+        let given = &options[position];
+        let options = given.clone().with_cancellation(stop.clone()).with_membership(membership);
+        finish(
+            device,
+            catch_panic("execution", || given.check().and_then(|()| run(position, &options))),
+        )
+    };
+    thread::scope(|scope| {
+        let start = |(position, device)| {
+            let builder = thread::Builder::new().name(format!("hlojit-device-{device}"));
+            let run_device = &run_device;
+            builder.spawn_scoped(scope, move || run_device(position, device)).map_err(|error| {
+                let message = format!("cannot start a thread: {error}");
+                finish(device, Err(Error::resource_exhausted(message)))
+            })
+        };
+        let threads: Vec<_> = transport.local_devices().enumerate().map(start).collect();
+        let is_done = || threads.iter().flatten().all(ScopedJoinHandle::is_finished);
+        let (cause, cancellation) = supervise(&*transport, options, &stop, is_done);
+        let join = |thread: ScopedJoinHandle<_>| {
+            thread.join().unwrap_or_else(|_| Err(Error::internal("a device's thread panicked")))
+        };
+        let outcomes: Vec<_> =
+            threads.into_iter().map(|t| t.map_or_else(|failed| failed, join)).collect();
+        let Some(Aborted(cause)) = cause else { return outcomes.into_iter().collect() };
+        // The transport keeps only a message. If that came from here, its error has the kind too.
+        let mut errors = outcomes.into_iter().filter_map(Result::err).chain(cancellation);
+        Err(errors.find(|e| e.message() == cause).unwrap_or_else(|| Error::invalid_argument(cause)))
+    })
+}
+
+fn connect(count: usize, options: &[RunOptions]) -> Result<Arc<dyn Transport>> {
+    let Some(first) = options.first() else { bail!("a replicated execution needs a device") };
+    let (needed, given) = (first.local_devices(count)?.len(), options.len());
+    ensure!(needed == given, "the module runs on {needed} devices here, but {given} were given");
+    #[cfg(feature = "mpi")]
+    if let Some(mpi) = first.mpi() {
+        return mpi.connect(count);
+    }
+    Ok(Arc::new(SharedMemory::new(0..count)))
+}
+
+/// Waits for every device, passing a cancellation to the transport and an abort to `stop`. Gives the
+/// cause of an abort, and the error of a cancellation.
+fn supervise(
+    transport: &dyn Transport,
+    options: &[RunOptions],
+    stop: &CancellationToken,
+    is_done_here: impl Fn() -> bool,
+) -> (Option<Aborted>, Option<Error>) {
+    let mut cancellation = None;
+    loop {
+        let mut tokens = options.iter().filter_map(RunOptions::cancellation);
+        if cancellation.is_none()
+            && let Some(token) = tokens.find(|token| token.is_cancelled())
+        {
+            transport.abort(Aborted(cancellation.insert(token.error()).message().into()));
+        }
+        let progress = transport.poll();
+        if progress.is_finished {
+            return (progress.aborted, cancellation);
+        }
+        if progress.aborted.is_some() {
+            stop.cancel();
+        }
+        thread::park_timeout(if is_done_here() { FINAL_POLL } else { POLL });
+    }
+}
