@@ -31,7 +31,7 @@ mod scalar_computation;
 mod simplify;
 mod split_reductions;
 #[cfg(test)]
-mod testing;
+mod tests;
 
 pub(crate) use canonical_dot::{is_library_dot, routine_scalar};
 pub(crate) use fusion::is_kernel_operation;

@@ -1,5 +1,11 @@
 //! Runs a module before and after the passes on the interpreter, and compares the results.
 
+mod control_flow;
+mod dynamic_shapes;
+mod expanders;
+mod simplify;
+mod structure;
+
 use hlojit_runtime::{Cancellation, Workers};
 
 use super::{PIPELINE, PassOptions, run_passes};
@@ -62,14 +68,20 @@ pub(super) fn check_within(text: &str, tolerance: f64) -> HloModule {
     let original = parse(text);
     let module = optimized(original.clone());
     assert_eq!(module.entry().result_shape(), original.entry().result_shape());
+    compare(&original, &module, tolerance);
+    module
+}
+
+#[track_caller]
+fn compare(original: &HloModule, module: &HloModule, tolerance: f64) {
     for mut seed in 0..12 {
         let argument = |shape: &crate::Shape| {
             Literal::from_leaves(shape, &mut shape.leaves().map(|leaf| sample(leaf, &mut seed)))
                 .unwrap()
         };
         let arguments: Vec<Literal> = original.entry().parameter_shapes().map(argument).collect();
-        let expected = interpret(&original, arguments.clone()).unwrap();
-        let actual = interpret(&module, arguments).unwrap();
+        let expected = interpret(original, arguments.clone()).unwrap();
+        let actual = interpret(module, arguments).unwrap();
         let is_close = |(a, b): (&ArrayLiteral, &ArrayLiteral)| {
             let distance = |at| Some((a.real_at(at)? - b.real_at(at)?).abs());
             a == b
@@ -82,7 +94,6 @@ pub(super) fn check_within(text: &str, tolerance: f64) -> HloModule {
             "expected {expected:?}\nbut got {actual:?}\nfrom\n{module}"
         );
     }
-    module
 }
 
 /// Optimizes `text`, and checks that no bit of a result has changed.
