@@ -179,11 +179,12 @@ type Unary = fn(&mut Emitter, Value) -> Value;
 type Binary = fn(&mut Emitter, Value, Value) -> Value;
 type SignedBinary = fn(&mut Emitter, Value, Value, bool) -> Value;
 type Named<Emit, Expected> = (&'static str, Emit, Expected);
+type OnOne<T> = fn(T) -> T;
 type OnTwo<T, R = T> = fn(T, T) -> R;
 
 #[test]
 fn unary_float_operations() {
-    let operations: [Named<Unary, fn(f64) -> f64>; 7] = [
+    let operations: [Named<Unary, OnOne<f64>>; 7] = [
         ("neg", Emitter::neg, |x| -x),
         ("abs", Emitter::abs, f64::abs),
         ("sqrt", Emitter::sqrt, f64::sqrt),
@@ -301,7 +302,8 @@ fn integer_comparisons() {
 
 #[test]
 fn unary_integer_operations() {
-    let operations: [Named<Unary, fn(Lane, u64) -> u64>; 5] = [
+    type Expected = fn(Lane, u64) -> u64;
+    let operations: [Named<Unary, Expected>; 5] = [
         ("neg", Emitter::neg, |_, a| a.wrapping_neg()),
         ("not", Emitter::not, |_, a| !a),
         ("abs", Emitter::abs, |lane, a| integer(lane, a, true).unsigned_abs() as u64),
@@ -321,7 +323,8 @@ fn unary_integer_operations() {
 fn wrapping_and_bitwise_operations() {
     let integers = [Lane::I32, Lane::I64].as_slice();
     let all = [Lane::Mask, Lane::I32, Lane::I64, Lane::F32, Lane::F64].as_slice();
-    let operations: [(&[Lane], Named<Binary, OnTwo<u64>>); 6] = [
+    type Operation = Named<Binary, OnTwo<u64>>;
+    let operations: [(&[Lane], Operation); 6] = [
         (integers, ("add", Emitter::add, u64::wrapping_add)),
         (integers, ("sub", Emitter::sub, u64::wrapping_sub)),
         (integers, ("mul", Emitter::mul, u64::wrapping_mul)),
