@@ -136,13 +136,12 @@ impl<'a> Execution<'a> {
             fill_evenly(
                 &mut buffers.packed_steps[B][..steps],
                 0,
-                self.packed_width() as isize * lane_bytes,
+                plan.panel_width as isize * lane_bytes,
             );
         }
         let b_elements =
             plan.terms.size.saturating_mul(plan.columns.size).saturating_mul(plan.batches.size);
-        let prefetches =
-            plan.b.packing.is_some() && b_elements >= PREFETCH_FROM_BYTES / plan.b.element_bytes;
+        let prefetches = !plan.lanewise && b_elements >= PREFETCH_FROM_BYTES / plan.b.element_bytes;
 
         for index in schedule.pieces_of(chunk) {
             let piece = schedule.piece(index);
@@ -169,20 +168,15 @@ impl<'a> Execution<'a> {
         }
     }
 
-    fn packed_width(&self) -> usize {
-        let kernels = self.plan.kernels;
-        kernels.panel_width().min(self.plan.columns.size.next_multiple_of(kernels.lanes))
-    }
-
     /// Prefetches the block of `next` that starts at `term`, over the time of a block of `present`.
     fn lookahead(&self, present: &Piece, next: &Piece, term: usize) -> Lookahead {
         let plan = self.plan;
         let terms = (&plan.terms, plan.block_terms.min(next.terms.end - term));
         let columns = (&plan.columns, next.columns.len());
         let ((across, rows), (along, length)) = match plan.b.packing {
-            Some(Packing::Copy) => (terms, columns),
+            Some(Packing::Copy) | None => (terms, columns),
             Some(Packing::Transpose) => (columns, terms),
-            _ => return Lookahead::default(),
+            Some(Packing::Gather) => return Lookahead::default(),
         };
         if along.run(B, plan.b.element_bytes) < length {
             return Lookahead::default();
@@ -193,7 +187,7 @@ impl<'a> Execution<'a> {
         let row = self.b.wrapping_offset(offset);
         let row_bytes = length * plan.b.element_bytes + row.addr() % CACHE_LINE;
         let tiles = present.rows.len().div_ceil(TILE_ROWS)
-            * present.columns.len().div_ceil(self.packed_width());
+            * present.columns.len().div_ceil(plan.panel_width);
         let rounds =
             tiles * (plan.block_terms / plan.kernels.terms_per_lane).div_ceil(STEPS_PER_PREFETCH);
         Lookahead {
@@ -204,7 +198,7 @@ impl<'a> Execution<'a> {
             position: 0,
             lines_per_round: (rows * row_bytes.div_ceil(CACHE_LINE))
                 .div_ceil(rounds)
-                .min(STEPS_PER_PREFETCH),
+                .min(4 * STEPS_PER_PREFETCH),
         }
     }
 
@@ -218,7 +212,7 @@ impl<'a> Execution<'a> {
     ) -> bool {
         let plan = self.plan;
         let kernels = plan.kernels;
-        let (width, lane_bytes) = (self.packed_width(), kernels.lane_bytes);
+        let (width, lane_bytes) = (plan.panel_width, kernels.lane_bytes);
         let accumulate = terms.start > piece.terms.start;
         let steps = terms.len() / kernels.terms_per_lane;
         let batch = plan.batches.offsets(piece.batch);

@@ -10,6 +10,7 @@ pub(super) const TILE_ROWS: usize = 6;
 /// The steps of the sum between two rounds of prefetching.
 pub(super) const STEPS_PER_PREFETCH: usize = 16;
 pub(super) const CACHE_LINE: usize = 64;
+const UNROLL: usize = 4;
 
 /// An element of `a` multiplies a row of `b`, which is a whole number of vectors.
 pub(super) const WHOLE: usize = 0;
@@ -124,25 +125,26 @@ unsafe fn tile<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MOD
         let mut sums = [[A::Vector::zero(); VECTORS]; ROWS];
         let mut step = 0;
         while step < steps {
-            lookahead.advance();
-            let pause = steps.min(step + STEPS_PER_PREFETCH);
+            let mut pause = steps;
+            if lookahead.lines_per_round > 0 {
+                lookahead.advance();
+                pause = steps.min(step + STEPS_PER_PREFETCH);
+            }
+            // Only the tile that does most of the work is worth the code of unrolling.
+            while MODE == WHOLE && ROWS == TILE_ROWS && step + UNROLL <= pause {
+                for ahead in 0..UNROLL {
+                    add_term::<A, ROWS, VECTORS, MODE>(
+                        &mut sums,
+                        panel,
+                        &a_rows,
+                        step + ahead,
+                        mask,
+                    );
+                }
+                step += UNROLL;
+            }
             while step < pause {
-                let a_step = *panel.a_steps.get_unchecked(step);
-                let b_row = panel.b.wrapping_offset(*panel.b_steps.get_unchecked(step));
-                let mut b = [A::Vector::zero(); VECTORS];
-                for vector in 0..VECTORS {
-                    b[vector] = load::<A::Vector, VECTORS, MODE>(b_row, vector, mask);
-                }
-                for row in 0..ROWS {
-                    let a_row = a_rows[row].wrapping_offset(a_step);
-                    for vector in 0..VECTORS {
-                        let a = match MODE {
-                            LANEWISE => load::<A::Vector, VECTORS, MODE>(a_row, vector, mask),
-                            _ => A::Vector::splat(a_row),
-                        };
-                        sums[row][vector] = A::mul_add(a, b[vector], sums[row][vector]);
-                    }
-                }
+                add_term::<A, ROWS, VECTORS, MODE>(&mut sums, panel, &a_rows, step, mask);
                 step += 1;
             }
         }
@@ -170,6 +172,36 @@ unsafe fn tile<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MOD
         }
     }
     ROWS
+}
+
+#[expect(clippy::needless_range_loop)]
+#[inline(always)]
+unsafe fn add_term<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MODE: usize>(
+    sums: &mut [[A::Vector; VECTORS]; ROWS],
+    panel: &Panel,
+    a_rows: &[*const u8; ROWS],
+    step: usize,
+    mask: <A::Vector as Vector>::Mask,
+) {
+    // SAFETY: the promises of `multiply`'s caller, and `step` is below the tables' length.
+    unsafe {
+        let a_step = *panel.a_steps.get_unchecked(step);
+        let b_row = panel.b.wrapping_offset(*panel.b_steps.get_unchecked(step));
+        let mut b = [A::Vector::zero(); VECTORS];
+        for vector in 0..VECTORS {
+            b[vector] = load::<A::Vector, VECTORS, MODE>(b_row, vector, mask);
+        }
+        for row in 0..ROWS {
+            let a_row = a_rows[row].wrapping_offset(a_step);
+            for vector in 0..VECTORS {
+                let a = match MODE {
+                    LANEWISE => load::<A::Vector, VECTORS, MODE>(a_row, vector, mask),
+                    _ => A::Vector::splat(a_row),
+                };
+                sums[row][vector] = A::mul_add(a, b[vector], sums[row][vector]);
+            }
+        }
+    }
 }
 
 #[inline(always)]

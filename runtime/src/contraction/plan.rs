@@ -39,6 +39,8 @@ pub(super) struct Plan {
     pub rows: Space,
     pub columns: Space,
     pub terms: Space,
+    /// The columns of a packed panel.
+    pub panel_width: usize,
     pub block_terms: usize,
     pub block_panels: usize,
     /// A rough count of processor cycles.
@@ -132,6 +134,7 @@ impl Plan {
             rows: Space::new(select(false, Some(false))),
             columns: Space::new(select(true, None).chain(parts([0, part, part]))),
             terms,
+            panel_width: 0,
             block_terms: 0,
             block_panels: 0,
             cost: 0.0,
@@ -169,6 +172,7 @@ impl Plan {
             () if self.lanewise => 64,
             () => 256 * terms_per_lane,
         };
+        self.panel_width = self.kernels.panel_width().min(columns.next_multiple_of(lanes));
         let term_blocks = terms.div_ceil(most_terms).max(1);
         self.block_terms = terms.div_ceil(term_blocks).max(1).next_multiple_of(16).min(most_terms);
         let column_bytes = self.block_terms / terms_per_lane * lane_bytes;

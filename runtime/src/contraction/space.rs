@@ -41,7 +41,7 @@ impl Space {
     pub fn run(&self, array: usize, stride: usize) -> usize {
         let mut run = 1;
         for next in std::iter::once(&self.inner).chain(self.outer.iter().rev()) {
-            if next.strides[array].unsigned_abs() / stride != run || next.strides[array] < 0 {
+            if next.strides[array] != (run * stride) as isize {
                 break;
             }
             run *= next.size;
@@ -51,16 +51,15 @@ impl Space {
 
     /// The offsets of `index` in the three arrays.
     pub fn offsets(&self, mut index: usize) -> [isize; 3] {
-        let mut offsets = [0; 3];
-        for next in std::iter::once(&self.inner).chain(self.outer.iter().rev()) {
-            if index == 0 {
-                break;
-            }
-            for (offset, stride) in offsets.iter_mut().zip(next.strides) {
-                *offset += (index % next.size) as isize * stride;
-            }
-            index /= next.size;
+        let (mut offsets, mut next) = ([0; 3], &self.inner);
+        let mut add = |steps: usize, strides: [isize; 3]| {
+            offsets = [A, B, C].map(|array| offsets[array] + steps as isize * strides[array]);
+        };
+        for outer in self.outer.iter().rev() {
+            add(index % next.size, next.strides);
+            (index, next) = (index / next.size, outer);
         }
+        add(index, next.strides);
         offsets
     }
 
