@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::threads::{THREAD_BLOCK_BYTES, with_thread_block};
+use crate::threads::{THREAD_BLOCK_BYTES, with_thread_bytes};
 use crate::{Interrupted, Workers};
 
 /// The least work, in cycles, that is worth a chunk.
@@ -65,10 +65,8 @@ impl Rows {
         workers.run(self.chunks, &|chunk| {
             let rows = self.rows_of(chunk).take_while(|_| workers.check().is_ok());
             if self.scratch_bytes <= THREAD_BLOCK_BYTES {
-                with_thread_block(|block: &mut [[u8; 1024]; THREAD_BLOCK_BYTES / 1024]| {
-                    rows.for_each(|row| {
-                        task(row, &mut block.as_flattened_mut()[..self.scratch_bytes])
-                    });
+                with_thread_bytes(|block| {
+                    rows.for_each(|row| task(row, &mut block[..self.scratch_bytes]));
                 });
             } else {
                 // SAFETY: the workspace has a slot for each chunk.

@@ -1,7 +1,8 @@
-//! Fourier transforms over the last dimensions of an array, on `rustfft` and `realfft`.
+//! Fourier transforms over the last dimensions of an array, on `rustfft`.
 //!
 //! Plans, with their tables of twiddle factors, are made once and live on the heap.
 
+mod real;
 #[cfg(test)]
 mod tests;
 
@@ -10,14 +11,16 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice_mut};
 use num_complex::Complex;
-use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
+use real::RealTransform;
 use rustfft::{FftDirection, FftNum, FftPlanner};
 
 use crate::rows::{Rows, Shared};
 use crate::{Interrupted, Workers};
 
 /// The columns that are gathered and transformed together: whole cache lines of each row.
-const STRIP: usize = 8;
+const STRIP: usize = 16;
+/// The gap between gathered columns, which keeps them out of each other's cache sets.
+const GAP: usize = 8;
 
 /// Which transform. The inverse ones divide by the number of points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,9 +86,10 @@ impl Fft {
 }
 
 enum RowTransform<T> {
-    Complex(Arc<dyn rustfft::Fft<T>>),
-    FromReal(Arc<dyn RealToComplex<T>>),
-    ToReal(Arc<dyn ComplexToReal<T>>),
+    /// With the scale of an inverse.
+    Complex(Arc<dyn rustfft::Fft<T>>, Option<T>),
+    FromReal(RealTransform<T>),
+    ToReal(RealTransform<T>),
 }
 
 /// The transform of a dimension other than the last.
@@ -105,7 +109,6 @@ struct Plan<T> {
     column_passes: Vec<ColumnPass<T>>,
     /// The workspace's first part, for frequencies that fit in neither the input nor the result.
     spectrum_bytes: usize,
-    scale: Option<T>,
 }
 
 impl<T: FftNum + Pod> Plan<T> {
@@ -116,22 +119,23 @@ impl<T: FftNum + Pod> Plan<T> {
         let cost = |length: usize| length * (2 + length.ilog2() as usize / 2) + 30;
         let mut planner = FftPlanner::new();
 
+        let scale = (lengths.iter().product::<usize>() as f64).recip();
         let (row_transform, frequencies, scratch) = match kind {
             FftKind::Forward | FftKind::Inverse => {
                 let transform = planner.plan_fft(length, direction);
                 let scratch = transform.get_immutable_scratch_len();
-                (RowTransform::Complex(transform), length, scratch)
+                (
+                    RowTransform::Complex(transform, T::from_f64(scale).filter(|_| is_inverse)),
+                    length,
+                    scratch,
+                )
             }
-            // These two overwrite their input, and so work on a copy.
-            FftKind::RealForward => {
-                let transform = RealFftPlanner::new().plan_fft_forward(length);
-                let scratch = length / 2 + 1 + transform.get_scratch_len();
-                (RowTransform::FromReal(transform), length / 2 + 1, scratch)
-            }
-            FftKind::RealInverse => {
-                let transform = RealFftPlanner::new().plan_fft_inverse(length);
-                let scratch = length / 2 + 1 + transform.get_scratch_len();
-                (RowTransform::ToReal(transform), length / 2 + 1, scratch)
+            FftKind::RealForward | FftKind::RealInverse => {
+                let transform = RealTransform::new(&mut planner, length, direction, scale);
+                let scratch = transform.scratch_length();
+                let variant =
+                    if is_inverse { RowTransform::ToReal } else { RowTransform::FromReal };
+                (variant(transform), length / 2 + 1, scratch)
             }
         };
         let row_count = batch * leading.iter().product::<usize>();
@@ -141,7 +145,7 @@ impl<T: FftNum + Pod> Plan<T> {
         let mut width = frequencies;
         for &height in leading.iter().rev().filter(|&&height| height > 1) {
             let transform = planner.plan_fft(height, direction);
-            let scratch = STRIP.min(width) * height + transform.get_inplace_scratch_len();
+            let scratch = STRIP.min(width) * (height + GAP) + transform.get_inplace_scratch_len();
             let count = row_count * frequencies / (height * width) * width.div_ceil(STRIP);
             let strips = Rows::new(count, STRIP * cost(height), scratch * element_bytes);
             column_passes.push(ColumnPass { transform, width, strips });
@@ -150,7 +154,7 @@ impl<T: FftNum + Pod> Plan<T> {
 
         let has_spectrum = kind == FftKind::RealInverse && !column_passes.is_empty();
         let spectrum_bytes = if has_spectrum { row_count * frequencies * element_bytes } else { 0 };
-        let points = lengths.iter().product::<usize>() as f64;
+
         Self {
             row_transform,
             rows: Rows::new(row_count, cost(frequencies), scratch * element_bytes),
@@ -158,7 +162,6 @@ impl<T: FftNum + Pod> Plan<T> {
             frequencies,
             column_passes,
             spectrum_bytes: spectrum_bytes.next_multiple_of(64),
-            scale: T::from_f64(points.recip()).filter(|_| is_inverse),
         }
     }
 
@@ -219,37 +222,24 @@ impl<T: FftNum + Pod> Plan<T> {
         }
         let Self { length, frequencies, .. } = *self;
         // SAFETY: each kind of transform names the types and the lengths of its rows.
-        let written: &mut [T] = unsafe {
+        unsafe {
             match &self.row_transform {
-                RowTransform::Complex(transform) => {
+                RowTransform::Complex(transform, scale) => {
                     let (input, result) = rows(arrays, row, [length; 2]);
                     transform.process_immutable_with_scratch(input, result, scratch);
-                    cast_slice_mut(result)
+                    if let Some(scale) = *scale {
+                        result.iter_mut().for_each(|value| *value = value.scale(scale));
+                    }
                 }
                 RowTransform::FromReal(transform) => {
-                    let (input, result) = rows::<T, _>(arrays, row, [length, frequencies]);
-                    let (copy, scratch) = scratch.split_at_mut(frequencies);
-                    let copy = &mut cast_slice_mut(copy)[..length];
-                    copy.copy_from_slice(input);
-                    transform.process_with_scratch(copy, result, scratch).expect("the lengths fit");
-                    cast_slice_mut(result)
+                    let (input, result) = rows(arrays, row, [length, frequencies]);
+                    transform.forward(input, result, scratch);
                 }
                 RowTransform::ToReal(transform) => {
                     let (input, result) = rows(arrays, row, [frequencies, length]);
-                    let (copy, scratch) = scratch.split_at_mut(frequencies);
-                    copy.copy_from_slice(input);
-                    // A real signal has no imaginary part at these frequencies.
-                    copy[0].im = T::zero();
-                    if length % 2 == 0 {
-                        copy[length / 2].im = T::zero();
-                    }
-                    transform.process_with_scratch(copy, result, scratch).expect("the lengths fit");
-                    result
+                    transform.inverse(input, result, scratch);
                 }
             }
-        };
-        if let Some(scale) = self.scale {
-            written.iter_mut().for_each(|value| *value = *value * scale);
         }
     }
 }
@@ -264,13 +254,13 @@ impl<T: FftNum + Pod> ColumnPass<T> {
         workers: &Workers,
     ) -> Result<(), Interrupted> {
         let (height, width) = (self.transform.len(), self.width);
-        let arrays = Shared::new((input, result));
+        let (arrays, pitch) = (Shared::new((input, result)), height + GAP);
         let strip = |strip: usize, scratch: &mut [u8]| {
             let (plane, first_column) =
                 (strip / width.div_ceil(STRIP), strip % width.div_ceil(STRIP) * STRIP);
             let count = STRIP.min(width - first_column);
             let (columns, scratch) =
-                cast_slice_mut::<u8, Complex<T>>(scratch).split_at_mut(count * height);
+                cast_slice_mut::<u8, Complex<T>>(scratch).split_at_mut(count * pitch);
             let start = plane * height * width + first_column;
             let (input, result) = arrays.get();
             // SAFETY: the strip's elements are in both arrays, and `columns` holds as many.
@@ -279,14 +269,16 @@ impl<T: FftNum + Pod> ColumnPass<T> {
                     input.add(start),
                     [width, 1],
                     columns.as_mut_ptr(),
-                    [1, height],
+                    [1, pitch],
                     height,
                     count,
                 );
-                self.transform.process_with_scratch(columns, scratch);
+                for column in columns.chunks_mut(pitch) {
+                    self.transform.process_with_scratch(&mut column[..height], scratch);
+                }
                 transpose(
                     columns.as_ptr(),
-                    [1, height],
+                    [1, pitch],
                     result.add(start),
                     [width, 1],
                     height,

@@ -9,7 +9,7 @@ const RADIX_FROM: usize = 192;
 const DIGITS: usize = 4;
 
 /// A key in the high half of an integer, and a position in the low half.
-pub(super) trait Entry: Pod + Ord {
+pub(super) trait Entry: Pod + Ord + Sync {
     fn new(key: u64, position: usize) -> Self;
     fn key(self) -> u64;
     fn position(self) -> usize;
@@ -37,9 +37,9 @@ macro_rules! entries {
 }
 entries!(u64: u32, u128: u64);
 
-/// Whether `u64` entries are too narrow for a row.
-pub(super) fn needs_wide_entries(key_bytes: usize, length: usize) -> bool {
-    key_bytes > 4 || u32::try_from(length).is_err()
+/// The size of the narrowest entry that serves a row.
+pub(super) fn entry_bytes(key_bytes: usize, length: usize) -> usize {
+    if key_bytes > 4 || u32::try_from(length).is_err() { 16 } else { 8 }
 }
 
 /// Sorts `entries`, whose positions ascend among equal keys, and returns them in one of the two
@@ -53,27 +53,31 @@ pub(super) fn sort<'a, E: Entry>(
         entries.sort_unstable();
         return entries;
     }
-    // Radix passes cover the highest 32 bits that vary, which tell most wider keys apart too.
-    let first = entries[0].key();
-    let varying = entries.iter().fold(0, |bits, entry| bits | (entry.key() ^ first));
-    let shift = 32u32.saturating_sub(varying.leading_zeros());
-    let prefix = |entry: &E| (entry.key() >> shift) as u32;
+    // Radix passes cover the highest 32 bits of the range, which tell most wider keys apart too.
+    let widen =
+        |(least, most): (u64, u64), entry: &E| (least.min(entry.key()), most.max(entry.key()));
+    let (least, most) = entries.iter().fold((u64::MAX, 0), widen);
+    let shift = 32u32.saturating_sub((most - least).leading_zeros());
+    let prefix = move |entry: &E| ((entry.key() - least) >> shift) as u32;
 
-    let mut counts = [[0usize; 256]; DIGITS];
-    for entry in entries.iter() {
-        for (counts, digit) in counts.iter_mut().zip(prefix(entry).to_le_bytes()) {
-            counts[usize::from(digit)] += 1;
-        }
+    let digits = (u64::BITS - shift - (most - least).leading_zeros()).div_ceil(8) as usize;
+    let mut counts = [[0; 256]; DIGITS];
+    match digits {
+        0 => {}
+        1 | 2 => count_digits::<2>(entries.iter().map(prefix), &mut counts),
+        3 => count_digits::<3>(entries.iter().map(prefix), &mut counts),
+        _ => count_digits::<4>(entries.iter().map(prefix), &mut counts),
     }
-    for (place, next) in counts.iter_mut().enumerate() {
-        if (varying >> shift >> (8 * place)) as u8 == 0 || workers.check().is_err() {
+    for (place, next) in counts.iter_mut().enumerate().take(digits) {
+        if next[0] == entries.len() || workers.check().is_err() {
             continue;
         }
         next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        for entry in entries.iter() {
-            let next = &mut next[usize::from((prefix(entry) >> (8 * place)) as u8)];
-            spare[*next] = *entry;
-            *next += 1;
+        let shift = shift + 8 * place as u32;
+        for &entry in entries.iter() {
+            let next = &mut next[usize::from(((entry.key() - least) >> shift) as u8)];
+            let index = std::mem::replace(next, *next + 1);
+            spare[index] = entry;
         }
         std::mem::swap(&mut entries, &mut spare);
     }
@@ -81,4 +85,15 @@ pub(super) fn sort<'a, E: Entry>(
         entries.chunk_by_mut(|x, y| prefix(x) == prefix(y)).for_each(<[E]>::sort_unstable);
     }
     entries
+}
+
+fn count_digits<const N: usize>(
+    keys: impl Iterator<Item = u32>,
+    counts: &mut [[usize; 256]; DIGITS],
+) {
+    for key in keys {
+        for (place, counts) in counts[..N].iter_mut().enumerate() {
+            counts[usize::from((key >> (8 * place)) as u8)] += 1;
+        }
+    }
 }

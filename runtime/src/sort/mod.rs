@@ -2,12 +2,17 @@
 
 mod entries;
 mod merge;
+mod partition;
 #[cfg(test)]
 mod tests;
 mod top_k;
 
+use std::slice;
+
 use bytemuck::cast_slice_mut;
-use entries::{Entry, needs_wide_entries};
+use entries::{Entry, entry_bytes};
+use num_traits::AsPrimitive;
+use partition::PARTITION_FROM;
 pub use top_k::{Encoding, TopK};
 
 use crate::rows::{Rows, Shared};
@@ -19,31 +24,37 @@ pub type Precedes<'a> = &'a (dyn Fn(usize, usize) -> bool + Sync);
 /// A plan for sorting each row of some arrays in one order.
 pub struct Sort {
     rows: Rows,
-    length: usize,
+    /// The number of rows and their length.
+    shape: [usize; 2],
     element_bytes: Vec<usize>,
 }
 
 impl Sort {
     /// There is an array for each of `element_bytes`, which are powers of two up to 16.
-    pub fn new([rows, length]: [usize; 2], element_bytes: Vec<usize>) -> Self {
+    pub fn new(shape: [usize; 2], element_bytes: Vec<usize>) -> Self {
         assert!(element_bytes.iter().all(|bytes| matches!(bytes, 1 | 2 | 4 | 8 | 16)));
-        let entry_bytes = if needs_wide_entries(element_bytes[0], length) { 16 } else { 8 };
-        let rows =
-            Rows::new(if length == 0 { 0 } else { rows }, 30 * length, 2 * length * entry_bytes);
-        Self { rows, length, element_bytes }
+        let [count, length] = shape;
+        let scratch_bytes = 2 * length * entry_bytes(element_bytes[0], length);
+        let rows = Rows::new(if length == 0 { 0 } else { count }, 30 * length, scratch_bytes);
+        Self { rows, shape, element_bytes }
     }
 
-    /// The bytes of workspace that [`run`](Self::run) needs.
-    pub fn workspace_bytes(&self) -> usize {
-        self.rows.workspace_bytes()
+    /// The bytes of workspace that sorting needs, by keys or else by a comparator.
+    pub fn workspace_bytes(&self, by_keys: bool) -> usize {
+        match self.shape {
+            [count, length] if by_keys && count > 0 && length >= PARTITION_FROM => {
+                partition::workspace_bytes(length, entry_bytes(self.element_bytes[0], length))
+            }
+            _ => self.rows.workspace_bytes(),
+        }
     }
 
     /// Sorts by `precedes`, which need not be consistent. Without it, the first array holds
     /// unsigned keys of at most 8 bytes, which are put in ascending order.
     ///
     /// # Safety
-    /// `arrays` are the inputs and then the results, all dense, and the results disjoint from all
-    /// else. The workspace has its stated size and 16-byte alignment.
+    /// `arrays` are the inputs and then the results, all dense and aligned, and the results
+    /// disjoint from all else. The workspace has its stated size and 16-byte alignment.
     pub unsafe fn run(
         &self,
         arrays: &[*mut u8],
@@ -52,62 +63,82 @@ impl Sort {
         workers: &Workers,
     ) -> Result<(), Interrupted> {
         assert_eq!(arrays.len(), 2 * self.element_bytes.len());
-        let arrays = Shared::new(arrays);
-        let is_wide = needs_wide_entries(self.element_bytes[0], self.length);
+        let (arrays, length) = (Shared::new(arrays), self.shape[1]);
+        let Some(precedes) = precedes else {
+            let sort = match (self.element_bytes[0], entry_bytes(0, length)) {
+                (1, 8) => Self::sort_by_keys::<u8, u64>,
+                (1, _) => Self::sort_by_keys::<u8, u128>,
+                (2, 8) => Self::sort_by_keys::<u16, u64>,
+                (2, _) => Self::sort_by_keys::<u16, u128>,
+                (4, 8) => Self::sort_by_keys::<u32, u64>,
+                (4, _) => Self::sort_by_keys::<u32, u128>,
+                _ => Self::sort_by_keys::<u64, u128>,
+            };
+            // SAFETY: the caller's promise.
+            return unsafe { sort(self, arrays, workspace, workers) };
+        };
         // SAFETY: the caller's promise, and each row has results of its own.
         unsafe {
             self.rows.run(workspace, workers, |row, scratch| {
-                let (arrays, start) = (arrays.get(), row * self.length);
-                match precedes {
-                    Some(precedes) => {
-                        let (items, spare) =
-                            cast_slice_mut(scratch)[..2 * self.length].split_at_mut(self.length);
-                        items.iter_mut().zip(start..).for_each(|(item, position)| *item = position);
-                        let order = merge::sort(items, spare, precedes, workers);
-                        self.permute(arrays, start, order.iter().copied());
-                    }
-                    None if is_wide => self.sort_by_keys::<u128>(arrays, start, scratch, workers),
-                    None => self.sort_by_keys::<u64>(arrays, start, scratch, workers),
-                }
+                let (items, spare) = cast_slice_mut(scratch)[..2 * length].split_at_mut(length);
+                items.iter_mut().zip(row * length..).for_each(|(item, position)| *item = position);
+                let order = merge::sort(items, spare, precedes, workers);
+                self.permute(arrays.get(), 0, row * length, order.iter().copied());
             })
         }
     }
 
-    unsafe fn sort_by_keys<E: Entry>(
+    unsafe fn sort_by_keys<K: Copy + Into<u64> + Sync + 'static, E: Entry>(
         &self,
-        arrays: &[*mut u8],
-        start: usize,
-        scratch: &mut [u8],
+        arrays: Shared<&[*mut u8]>,
+        workspace: *mut u8,
         workers: &Workers,
-    ) {
-        unsafe fn join<K: Into<u64>, E: Entry>(keys: *const u8, start: usize, entries: &mut [E]) {
-            for (position, entry) in entries.iter_mut().enumerate() {
-                // SAFETY: the row has a key for each entry.
-                *entry = E::new(
-                    unsafe { keys.cast::<K>().add(start + position).read_unaligned() }.into(),
-                    position,
-                );
-            }
-        }
-        let (entries, spare) =
-            cast_slice_mut::<u8, E>(scratch)[..2 * self.length].split_at_mut(self.length);
-        // SAFETY: the promises of `run`'s caller, and positions are within the row.
+    ) -> Result<(), Interrupted>
+    where
+        u64: AsPrimitive<K>,
+    {
+        let [count, length] = self.shape;
+        // SAFETY: the promises of `run`'s caller. Entries hold positions within their row, and each
+        // rank is emitted once.
         unsafe {
-            match self.element_bytes[0] {
-                1 => join::<u8, E>(arrays[0], start, entries),
-                2 => join::<u16, E>(arrays[0], start, entries),
-                4 => join::<u32, E>(arrays[0], start, entries),
-                _ => join::<u64, E>(arrays[0], start, entries),
+            let keys = |row: usize| {
+                slice::from_raw_parts(arrays.get()[0].cast::<K>().add(row * length), length)
+            };
+            let emit = |row: usize, rank: usize, sorted: &[E]| {
+                let (arrays, start) = (arrays.get(), row * length);
+                let sorted_keys = arrays[self.element_bytes.len()].cast::<K>().add(start + rank);
+                for (index, entry) in sorted.iter().enumerate() {
+                    sorted_keys.add(index).write(entry.key().as_());
+                }
+                self.permute(
+                    arrays,
+                    1,
+                    start + rank,
+                    sorted.iter().map(move |entry| start + entry.position()),
+                );
+            };
+            if length >= PARTITION_FROM {
+                return (0..count).try_for_each(|row| {
+                    partition::sort(keys(row), workspace, workers, &|rank, sorted| {
+                        emit(row, rank, sorted)
+                    })
+                });
             }
-            let order = entries::sort(entries, spare, workers);
-            self.permute(arrays, start, order.iter().map(|entry| start + entry.position()));
+            self.rows.run(workspace, workers, |row, scratch| {
+                let (entries, spare) = cast_slice_mut(scratch)[..2 * length].split_at_mut(length);
+                for (position, (entry, &key)) in entries.iter_mut().zip(keys(row)).enumerate() {
+                    *entry = E::new(key.into(), position);
+                }
+                emit(row, 0, entries::sort(entries, spare, workers));
+            })
         }
     }
 
-    /// Fills each result from `start` on with its input's elements at `order`.
+    /// Fills each result but the `skipped` first, from `start` on, with its input's elements at `order`.
     unsafe fn permute(
         &self,
         arrays: &[*mut u8],
+        skipped: usize,
         start: usize,
         order: impl Iterator<Item = usize> + Clone,
     ) {
@@ -123,7 +154,9 @@ impl Sort {
             }
         }
         let (inputs, results) = arrays.split_at(self.element_bytes.len());
-        for ((&input, &result), &bytes) in inputs.iter().zip(results).zip(&self.element_bytes) {
+        for ((&input, &result), &bytes) in
+            inputs.iter().zip(results).zip(&self.element_bytes).skip(skipped)
+        {
             let gather = match bytes {
                 1 => gather::<1>,
                 2 => gather::<2>,
@@ -131,7 +164,7 @@ impl Sort {
                 8 => gather::<8>,
                 _ => gather::<16>,
             };
-            // SAFETY: the promises of `run`'s caller, and `order` is a permutation of the row.
+            // SAFETY: the promises of `run`'s caller.
             unsafe { gather(input, result.add(start * bytes), order.clone()) };
         }
     }

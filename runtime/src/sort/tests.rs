@@ -17,7 +17,7 @@ fn argsort<K: Pod + PartialEq>(
     let sort = Sort::new([keys.len() / length, length], vec![size_of::<K>(), size_of::<usize>()]);
     let positions: Vec<usize> = (0..keys.len()).collect();
     let (mut sorted, mut order) = (keys.to_vec(), vec![usize::MAX; keys.len()]);
-    let mut workspace = vec![0u128; sort.workspace_bytes() / 16];
+    let mut workspace = vec![0u128; sort.workspace_bytes(precedes.is_none()) / 16];
     let arrays = [
         keys.as_ptr().cast_mut().cast(),
         positions.as_ptr().cast_mut().cast(),
@@ -48,7 +48,8 @@ fn stable_order<K: Ord>(keys: &[K], length: usize) -> Vec<usize> {
 #[test]
 fn sorts_are_stable_at_every_length_and_key_width() {
     let mut random = Random::new(6);
-    for (rows, length) in [(1, 1), (300, 3), (4, 37), (3, 192), (2, 1001), (3, 33_000)] {
+    for (rows, length) in [(1, 1), (300, 3), (4, 37), (3, 192), (2, 1001), (2, 20_000), (2, 70_001)]
+    {
         for mask in [0, 7, 0xff00_00ff, u64::MAX, 1 << 63 | 0xfff] {
             let mut word = || random.below(1 << 32) as u64;
             let wide: Vec<u64> =

@@ -8,7 +8,7 @@ use std::slice;
 use bytemuck::{Pod, cast_slice_mut};
 use num_traits::{AsPrimitive, PrimInt, WrappingNeg};
 
-use super::entries::{Entry, needs_wide_entries};
+use super::entries::{Entry, entry_bytes};
 use crate::rows::{Rows, Shared};
 use crate::{InstructionSet, Interrupted, Workers};
 
@@ -62,7 +62,7 @@ impl TopK {
         let is_integer = matches!(encoding, Encoding::Unsigned | Encoding::TwosComplement);
         let flip_negative = if is_integer { 0 } else { all ^ sign };
         let capacity = length.min(2 * k + 2 * SCAN);
-        let entry_bytes = if needs_wide_entries(bits as usize / 8, length) { 16 } else { 8 };
+        let entry_bytes = entry_bytes(bits as usize / 8, length);
         let rows = Rows::new(
             if k == 0 { 0 } else { rows },
             length / 2 + 40 * capacity,
@@ -90,7 +90,7 @@ impl TopK {
         workspace: *mut u8,
         workers: &Workers,
     ) -> Result<(), Interrupted> {
-        let select = match (self.bits, needs_wide_entries(0, self.length)) {
+        let select = match (self.bits, entry_bytes(0, self.length) > 8) {
             (..=8, false) => Self::select::<u8, u64>,
             (..=8, true) => Self::select::<u8, u128>,
             (16, false) => Self::select::<u16, u64>,

@@ -12,6 +12,13 @@ thread_local! {
     static BLOCK: Cell<Option<Box<[u8]>>> = const { Cell::new(None) };
 }
 
+/// Lends all of this thread's block, as [`with_thread_block`] does.
+pub(crate) fn with_thread_bytes<R>(work: impl FnOnce(&mut [u8]) -> R) -> R {
+    with_thread_block(|block: &mut [[u8; 1024]; THREAD_BLOCK_BYTES / 1024]| {
+        work(block.as_flattened_mut())
+    })
+}
+
 /// Lends the start of this thread's block, aligned to a cache line, with whatever it last held.
 /// A thread's block is allocated when it first needs one, and freed when it ends.
 pub(crate) fn with_thread_block<T: Pod, R>(work: impl FnOnce(&mut T) -> R) -> R {

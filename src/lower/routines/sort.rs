@@ -46,7 +46,7 @@ unsafe impl Sync for Operands<'_> {}
 
 impl Routine for SortRoutine {
     fn workspace_bytes(&self) -> usize {
-        self.sort.workspace_bytes()
+        self.sort.workspace_bytes(self.comparator.is_none())
     }
 
     fn comparator(&self) -> Option<ComputationId> {
