@@ -119,8 +119,6 @@ unsafe fn copy<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector 
     }
 }
 
-// Index loops over arrays of registers are what the compiler unrolls without fail.
-#[expect(clippy::needless_range_loop)]
 #[inline(always)]
 unsafe fn transpose<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector {
     let (side, row_bytes) = (A::Vector::LANES, block.row_bytes::<A::Vector>());
