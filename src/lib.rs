@@ -34,7 +34,7 @@ pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};
 pub use service::{
     AllocationTracker, Backend, DeviceOutput, ExecuteRequest, GlobalDataHandle, HloRunner,
-    ReplicatedOptions, Service,
+    ReplicatedOptions, Service, Verdict,
 };
 pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex, ShapeTree};
 mod native;

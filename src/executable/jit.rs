@@ -19,11 +19,9 @@ pub(super) fn compile(
     start: Instant,
 ) -> Result<Arc<dyn Executable>> {
     let target = Target::host(Some(options.instruction_set()?))?;
-    let has_fma = target.has_fma();
     module.aliases = common.signature.aliases();
     module.buffer_donors.clear();
-    let pass_options = PassOptions { strict: options.strict(), has_fma, ..Default::default() };
-    passes::optimize(&mut module, &pass_options)?;
+    passes::optimize(&mut module, &pass_options(options)?)?;
     if let Some(dumper) = &common.dumper {
         dumper.write("cpu_after_optimizations.txt", module.to_string())?;
     }
@@ -33,6 +31,11 @@ pub(super) fn compile(
     }
     let common = Common { compile_time: start.elapsed(), ..common };
     super::compile::finish(JitExecutable { common, code }, options)
+}
+
+pub(crate) fn pass_options(options: &CompileOptions) -> Result<PassOptions<'static>> {
+    let has_fma = Target::host(Some(options.instruction_set()?))?.has_fma();
+    Ok(PassOptions { strict: options.strict(), has_fma, ..Default::default() })
 }
 
 struct JitExecutable {

@@ -46,7 +46,7 @@ pub(crate) struct Common {
 }
 
 /// Turns a panic in `work` into an internal error.
-pub(super) fn catch_panic<T>(activity: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn catch_panic<T>(activity: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(work))
         .unwrap_or_else(|payload| Err(Error::from_panic(&*payload).context(activity)))
 }

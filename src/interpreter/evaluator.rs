@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::effects::{self, CallTargets};
 use super::elementwise::Scratch;
 use super::liveness::{self, Access, Liveness};
-use super::{dynamic, operations, poll};
+use super::{Probe, dynamic, operations, poll};
 use crate::context::RunContext;
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, ComputationId, InstructionId, Op};
@@ -51,11 +51,21 @@ pub(super) struct Evaluator<'a> {
     pub(super) environment: Environment<'a>,
     pub(super) scratch: Scratch,
     liveness: FxHashMap<ComputationId, Rc<Liveness>>,
+    probe: Option<&'a dyn Probe>,
 }
 
 impl<'a> Evaluator<'a> {
     pub(super) fn new(environment: Environment<'a>) -> Self {
-        Self { environment, scratch: Scratch::default(), liveness: FxHashMap::default() }
+        Self {
+            environment,
+            scratch: Scratch::default(),
+            liveness: FxHashMap::default(),
+            probe: None,
+        }
+    }
+
+    pub(super) fn with_probe(self, probe: Option<&'a dyn Probe>) -> Self {
+        Self { probe, ..self }
     }
 
     pub(super) fn call(
@@ -108,7 +118,15 @@ impl<'a> Evaluator<'a> {
             let targets = self.environment.run(op)?.targets;
             return targets.call(self, (id, position), &instruction.shape, operands);
         }
-        self.evaluate(op, &instruction.shape, operands)
+        let probed = self
+            .probe
+            .filter(|probe| probe.wants(id, position))
+            .map(|probe| (probe, operands.clone()));
+        let mut value = self.evaluate(op, &instruction.shape, operands)?;
+        if let Some((probe, operands)) = probed {
+            probe.observe(computation, instruction, &operands, &mut value)?;
+        }
+        Ok(value)
     }
 
     pub(super) fn evaluate(

@@ -33,9 +33,24 @@ use self::effects::CallTargets;
 use self::evaluator::{Environment, Evaluator, Run};
 use crate::context::{CustomCalls, RunContext};
 use crate::error::{Error, Result};
-use crate::hlo::{Computation, HloModule, Op};
+use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
 use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::Shape;
+
+/// Watches a run, outside its reducers and comparators.
+pub(crate) trait Probe {
+    /// Whether to observe this evaluation of an instruction, which costs it its update in place.
+    fn wants(&self, computation: ComputationId, position: InstructionId) -> bool;
+
+    /// Sees an evaluation, and may change its result.
+    fn observe(
+        &self,
+        computation: &Computation,
+        instruction: &Instruction,
+        operands: &[Literal],
+        result: &mut Literal,
+    ) -> Result<()>;
+}
 
 /// A verified module, ready to be evaluated any number of times, from any thread.
 pub(crate) struct Interpreter {
@@ -51,19 +66,25 @@ impl Interpreter {
         Ok(Self { side_effects: module.side_effects(), targets, module })
     }
 
-    pub(crate) fn module(&self) -> &HloModule {
-        &self.module
-    }
-
     /// Evaluates the entry. The caller has checked `arguments` against its parameters.
     pub(crate) fn run(&self, arguments: Vec<Literal>, context: &RunContext) -> Result<Literal> {
+        self.run_probed(arguments, context, None)
+    }
+
+    pub(crate) fn run_probed(
+        &self,
+        arguments: Vec<Literal>,
+        context: &RunContext,
+        probe: Option<&dyn Probe>,
+    ) -> Result<Literal> {
         let run = Run { context, side_effects: &self.side_effects, targets: &self.targets };
         let environment = Environment {
             computations: &self.module.computations,
             workers: context.workers,
             run: Some(run),
         };
-        let result = Evaluator::new(environment).call(self.module.entry, arguments)?;
+        let result =
+            Evaluator::new(environment).with_probe(probe).call(self.module.entry, arguments)?;
         dynamic::conform(result, self.module.entry().result_shape())
     }
 }

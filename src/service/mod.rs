@@ -2,12 +2,14 @@
 
 mod allocation_tracker;
 mod backend;
+mod check;
 mod replicated;
 mod runner;
 mod server;
 
 pub use allocation_tracker::{AllocationTracker, GlobalDataHandle};
 pub use backend::Backend;
+pub use check::Verdict;
 pub use replicated::{DeviceOutput, ReplicatedOptions};
 pub use runner::HloRunner;
 pub use server::{ExecuteRequest, Service};

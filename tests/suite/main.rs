@@ -1,4 +1,8 @@
 //! Tests of the public interface, in one binary so that they link once.
+mod cases;
 mod custom_calls;
+mod generated;
+mod generator;
 mod replicas;
 mod stack;
+mod support;

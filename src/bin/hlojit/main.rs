@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod check;
 mod devices;
 mod flags;
 mod results;
@@ -30,6 +31,8 @@ enum Command {
     Run(run::Run),
     /// Time a module's compilation and execution
     Bench(bench::Bench),
+    /// Compare the JIT with the interpreter, and name the pass or kernel at fault
+    Check(check::Check),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Check(check) => check.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

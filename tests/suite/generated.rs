@@ -1,0 +1,111 @@
+//! The JIT against the interpreter, on generated programs.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+use hlojit::HloModule;
+
+use crate::generator::{Finding, Program, compare, generate, seeded_bytes, shrink};
+
+type Comparison = fn(&Program) -> Result<(), Finding>;
+
+fn failures() -> PathBuf {
+    env::var_os("HLOJIT_FAILURES")
+        .map_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("failures"), PathBuf::from)
+}
+
+/// Shrinks and saves the program of a seed that fails, and returns its text.
+fn report(seed: u64, finding: Finding, compare: Comparison) -> String {
+    let mut fails_alike =
+        |program: &Program| compare(program).is_err_and(|other| other.kind() == finding.kind());
+    let program = shrink(&seeded_bytes(seed), &mut fails_alike);
+    compare(&program).err().unwrap_or(finding).save(&program, &failures(), &format!("seed{seed}"))
+}
+
+fn check_seeds(seeds: std::ops::Range<u64>) {
+    for seed in seeds {
+        if let Err(finding) = compare(&generate(&seeded_bytes(seed))) {
+            panic!("the program of seed {seed} fails:\n{}", report(seed, finding, compare));
+        }
+    }
+}
+
+#[test]
+fn the_jit_agrees_with_the_interpreter() {
+    check_seeds(0..600);
+}
+
+#[test]
+fn printing_and_parsing_changes_nothing() {
+    for seed in 0..500 {
+        let text = generate(&seeded_bytes(seed)).text();
+        let printed =
+            HloModule::parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}")).to_string();
+        assert_eq!(HloModule::parse(&printed).unwrap().to_string(), printed);
+    }
+}
+
+#[test]
+fn a_failure_shrinks_to_a_few_lines() {
+    let mut has_a_pad = |program: &Program| program.text().contains(" pad(");
+    let long = |program: &Program| program.text().lines().count() > 80;
+    let mut programs = (0..).map(seeded_bytes);
+    let bytes =
+        programs.find(|bytes| long(&generate(bytes)) && has_a_pad(&generate(bytes))).unwrap();
+    let text = shrink(&bytes, &mut has_a_pad).text();
+    assert!(text.contains(" pad(") && text.lines().count() < 12, "{text}");
+}
+
+/// Goes on after failures, crashes and hangs, and saves each distinct one. Run it alone.
+#[test]
+#[ignore = "runs for HLOJIT_SOAK_SECONDS, from the seed HLOJIT_SOAK_START"]
+fn soak() {
+    let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
+    let deadline = Instant::now() + Duration::from_secs(setting("HLOJIT_SOAK_SECONDS", 60));
+    let (mut seen, mut passed, mut failed) = (BTreeSet::new(), 0, 0);
+    for seed in (setting("HLOJIT_SOAK_START", 0)..).take_while(|_| Instant::now() < deadline) {
+        let Err(finding) = compare_in_a_child(&generate(&seeded_bytes(seed))) else {
+            passed += 1;
+            continue;
+        };
+        failed += 1;
+        let is_vague = finding.0.contains("is wrong") || finding.0.starts_with("crash");
+        if is_vague || seen.insert(finding.kind()) {
+            println!("{}", report(seed, finding, compare_in_a_child));
+        }
+    }
+    println!("{passed} programs passed");
+    assert_eq!(failed, 0, "programs failed; see {}", failures().display());
+}
+
+fn compare_in_a_child(program: &Program) -> Result<(), Finding> {
+    let (mut reader, writer) = io::pipe().unwrap();
+    // SAFETY: the harness's other thread only waits, so it holds no lock that the child needs.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        // SAFETY: `alarm` has no preconditions.
+        unsafe { libc::alarm(60) };
+        let mut log = writer.try_clone().unwrap();
+        panic::set_hook(Box::new(move |panic| {
+            drop(writeln!(&writer, "panic: {}", panic.to_string().replace('\n', " ")))
+        }));
+        if let Ok(Err(finding)) = panic::catch_unwind(AssertUnwindSafe(|| compare(program))) {
+            log.write_all(finding.0.as_bytes()).unwrap();
+        }
+        // SAFETY: the child must not return into the harness, and has nothing to flush.
+        unsafe { libc::_exit(0) };
+    }
+    drop(writer);
+    let (mut message, mut status) = (String::new(), 0);
+    reader.read_to_string(&mut message).unwrap();
+    // SAFETY: `status` is valid for the write.
+    unsafe { libc::waitpid(child, &mut status, 0) };
+    if libc::WIFSIGNALED(status) {
+        message = format!("crash: killed by signal {}", libc::WTERMSIG(status));
+    }
+    if message.is_empty() { Ok(()) } else { Err(Finding(message)) }
+}

@@ -1,0 +1,132 @@
+//! Makes valid HLO programs from bytes, and compares the JIT with the interpreter on them.
+//!
+//! The seeded tests and the fuzz targets share this folder, which uses only the public API. Each
+//! float carries what two right answers may differ in, and steps keep that to nothing where they
+//! can, mostly by computing on small whole numbers.
+
+mod builder;
+mod choices;
+mod control;
+mod data;
+mod differential;
+mod elementwise;
+mod idioms;
+mod movement;
+mod operands;
+mod products;
+mod program;
+mod reductions;
+mod shrink;
+mod value;
+
+use self::builder::{Builder, Scope};
+use self::choices::{Choices, Random, STEP_BYTES};
+pub use self::differential::{Finding, compare};
+pub use self::program::Program;
+pub use self::shrink::shrink;
+use self::value::{TYPES, Value};
+
+const MAX_STEPS: usize = 40;
+
+/// Sizes that the JIT treats differently: scalars in registers, unrolled vectors, loops with tails,
+/// and work for several threads.
+const SIZES: [(usize, usize); 7] =
+    [(5, 6), (6, 16), (6, 90), (5, 400), (5, 5000), (2, 40_000), (2, 260_000)];
+
+/// Adds instructions, and returns a value for later steps unless it found no way to.
+type Step = fn(&mut Builder) -> Option<Value>;
+
+const STEPS: [(usize, Step); 38] = [
+    (28, |b| b.binary()),
+    (8, |b| b.unary()),
+    (4, |b| b.comparison()),
+    (8, |b| b.select()),
+    (3, |b| b.clamp()),
+    (9, |b| b.conversion()),
+    (3, |b| b.bitcast_convert()),
+    (1, |b| b.reduce_precision()),
+    (4, |b| b.function()),
+    (1, |b| b.map()),
+    (9, |b| b.any_broadcast()),
+    (12, |b| b.any_reshape()),
+    (11, |b| b.any_transpose()),
+    (2, |b| b.bitcast()),
+    (5, |b| b.reverse()),
+    (11, |b| b.slice()),
+    (9, |b| b.pad()),
+    (8, |b| b.concatenate()),
+    (2, |b| b.any_iota()),
+    (6, |b| b.dynamic_slice()),
+    (8, |b| b.dynamic_update_slice()),
+    (7, |b| b.gather()),
+    (7, |b| b.scatter()),
+    (14, |b| b.reduce()),
+    (8, |b| b.normalize()),
+    (6, |b| b.reduce_window()),
+    (2, |b| b.select_and_scatter()),
+    (4, |b| if b.choose.one_in(3) { b.top_k() } else { b.sort() }),
+    (12, |b| b.dot()),
+    (4, |b| b.convolution()),
+    (3, |b| [Builder::fft, Builder::linear_algebra, Builder::batch_norm][b.choose.below(3)](b)),
+    (1, |b| b.random_bits()),
+    (11, |b| b.while_loop()),
+    (5, |b| b.conditional()),
+    (3, |b| b.call()),
+    (2, |b| b.barrier()),
+    (6, |b| if b.choose.one_in(3) { b.softmax() } else { b.one_value() }),
+    (3, |b| b.dynamic_size()),
+];
+
+impl Builder<'_> {
+    fn take_steps(&mut self, count: usize) {
+        for _ in 0..count {
+            if !self.choose.next_step() {
+                break;
+            }
+            let step = self.choose.weighted(&STEPS);
+            let value = step(self);
+            self.scope.pool.extend(value);
+        }
+    }
+}
+
+/// Any bytes give a valid program.
+pub fn generate(bytes: &[u8]) -> Program {
+    let mut choose = Choices::new(&bytes[..bytes.len().min(MAX_STEPS * STEP_BYTES)]);
+    let (elements, main_type) = (choose.weighted(&SIZES), choose.weighted(&TYPES));
+    let (strict, aliased, seed) =
+        (choose.one_in(3), choose.one_in(3), choose.below(1 << 16) as u64);
+    let extra_outputs = [choose.below(64), choose.below(64)];
+    let result_layout = choose.one_in(6).then(|| choose.permutation(7));
+    let program = Program { strict, aliased, seed, ..Program::default() };
+    let mut builder = Builder { choose, program, scope: Scope::default(), elements, main_type };
+    builder.take_steps(MAX_STEPS);
+
+    // Whatever nothing uses is a result, and sometimes also what something does.
+    let pool = std::mem::take(&mut builder.scope.pool);
+    for value in pool.iter().rev() {
+        if !builder.program.entry().contains(&value.id) {
+            builder.program.outputs.push(value.clone());
+        }
+    }
+    builder
+        .program
+        .outputs
+        .extend(extra_outputs.iter().filter_map(|&index| pool.get(index).cloned()));
+    if let (Some(mut layout), Some(last)) =
+        (result_layout, pool.last().filter(|last| last.rank() > 1))
+    {
+        let copy = builder.moved(&last.dims, "copy", &[last], "");
+        layout.retain(|&dimension| dimension < last.rank());
+        builder.set_layout(&copy, &layout);
+        builder.program.outputs.push(copy);
+    }
+    builder.program
+}
+
+/// The bytes of the program with this number in the seeded tests.
+pub fn seeded_bytes(seed: u64) -> Vec<u8> {
+    let mut random = Random(seed);
+    let steps = 3 + random.next() as usize % 14;
+    (0..steps * STEP_BYTES / 8).flat_map(|_| random.next().to_le_bytes()).collect()
+}
