@@ -33,8 +33,12 @@ pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
 pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};
 pub use service::{
-    AllocationTracker, Backend, DeviceOutput, ExecuteRequest, GlobalDataHandle, HloRunner,
-    ReplicatedOptions, Service, Verdict,
+    AllocationTracker, Backend, BuiltExecutable, DeviceOutput, ExecuteRequest, GlobalDataHandle,
+    HloModuleConfig, HloRunner, ReplicatedOptions, Service, Verdict,
 };
 pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex, ShapeTree};
 mod native;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingGuide;

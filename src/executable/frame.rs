@@ -191,13 +191,23 @@ impl Frame {
         }
 
         log::trace!("running {name} on device {}", options.device_ordinal());
-        let start = options.profile().map(|profile| (profile, Instant::now()));
-        // SAFETY: the caller promises the buffers.
-        let outcome =
-            catch_panic("execution", || unsafe { program.launch(&self.pointers, &context) });
-        if let Some((profile, start)) = start {
-            profile.record(*compile_time, start.elapsed());
-        }
+        let launch = || {
+            let start = options.profile().map(|profile| (profile, Instant::now()));
+            // SAFETY: the caller promises the buffers.
+            let outcome =
+                catch_panic("execution", || unsafe { program.launch(&self.pointers, &context) });
+            if let Some((profile, start)) = start {
+                profile.record(*compile_time, start.elapsed());
+            }
+            outcome
+        };
+        let outcome = match &program.common().dumper {
+            // SAFETY: the caller promises the buffers.
+            Some(dumper) => unsafe {
+                dumper.record(&program.common().signature, &self.pointers, launch)
+            },
+            None => launch(),
+        };
         outcome.map_err(|error| {
             log::debug!("{name} failed: {error}");
             match token {
@@ -293,4 +303,16 @@ pub(super) unsafe fn read_arguments(
     let mut arrays = signature.inputs().iter().map(read).collect::<Result<Vec<_>>>()?.into_iter();
     let assemble = |shape| Literal::from_leaves(shape, &mut arrays).expect("one for each leaf");
     Ok(signature.parameter_shapes().iter().map(assemble).collect())
+}
+
+/// Copies a call's result to the host.
+///
+/// # Safety
+///
+/// [`Program::launch`] must have succeeded on `buffers`.
+pub(super) unsafe fn read_result(signature: &Signature, buffers: &[*mut u8]) -> Result<Literal> {
+    // SAFETY: the caller promises the buffers.
+    let read = |output: &OutputInfo| unsafe { read_array(output.shape(), &buffers[output.slot..]) };
+    let mut arrays = signature.outputs().iter().map(read).collect::<Result<Vec<_>>>()?.into_iter();
+    Ok(Literal::from_leaves(signature.result_shape(), &mut arrays).expect("one for each leaf"))
 }

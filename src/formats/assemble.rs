@@ -101,7 +101,7 @@ pub(super) fn started_result_shape(opcode: &str, shape: &Shape) -> Result<Shape>
 }
 
 /// Gives the parameters and the root of a verified entry the layouts that its caller sees.
-pub(super) fn set_entry_layouts(
+pub(crate) fn set_entry_layouts(
     entry: &mut Computation,
     parameters: &[Shape],
     result: &Shape,

@@ -12,6 +12,7 @@ use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::hlo::HloModule;
+pub(crate) use assemble::set_entry_layouts;
 pub use proto::Snapshot;
 
 impl HloModule {

@@ -1,6 +1,7 @@
 //! Values on the host.
 
 mod array;
+mod difference;
 mod display;
 mod narrow_float;
 mod native_type;

@@ -3,6 +3,7 @@
 mod allocation_tracker;
 mod backend;
 mod check;
+mod module_group;
 mod replicated;
 mod runner;
 mod server;
@@ -10,6 +11,7 @@ mod server;
 pub use allocation_tracker::{AllocationTracker, GlobalDataHandle};
 pub use backend::Backend;
 pub use check::Verdict;
+pub use module_group::{BuiltExecutable, HloModuleConfig};
 pub use replicated::{DeviceOutput, ReplicatedOptions};
 pub use runner::HloRunner;
 pub use server::{ExecuteRequest, Service};

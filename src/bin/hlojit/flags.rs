@@ -29,6 +29,12 @@ pub struct Engine {
     /// Write the module before and after optimization, and its buffer assignment
     #[arg(long, value_name = "DIR")]
     dump_to: Option<PathBuf>,
+    /// Also write each execution's module, arguments and result, for `hlojit replay`
+    #[arg(long, requires = "dump_to")]
+    dump_snapshots: bool,
+    /// Dump only if the module's name contains this text
+    #[arg(long, value_name = "TEXT", requires = "dump_to")]
+    dump_filter: Option<String>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -52,7 +58,10 @@ impl Engine {
             options = options.with_memory_limit(bytes);
         }
         if let Some(directory) = &self.dump_to {
-            options = options.with_dump(DumpOptions::new(directory));
+            let dump = DumpOptions::new(directory).with_snapshots(self.dump_snapshots);
+            options = options.with_dump(
+                dump.with_module_filter(self.dump_filter.as_deref().unwrap_or_default()),
+            );
         }
         options
     }

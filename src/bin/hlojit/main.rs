@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod devices;
 mod flags;
+mod replay;
 mod results;
 mod run;
 mod terminal;
@@ -33,6 +34,8 @@ enum Command {
     Bench(bench::Bench),
     /// Compare the JIT with the interpreter, and name the pass or kernel at fault
     Check(check::Check),
+    /// Run a snapshot again, and compare the result with the stored one
+    Replay(replay::Replay),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
         Command::Check(check) => check.run(),
+        Command::Replay(replay) => replay.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

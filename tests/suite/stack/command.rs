@@ -140,3 +140,43 @@ fn bench_reports_every_run() {
         }
     }
 }
+
+#[test]
+fn a_dumped_snapshot_replays_and_a_changed_one_fails() {
+    let folder = Folder::new(STEP);
+    let printed = folder.succeeds("run module.hlo args.npz args.npz --dump-to . --dump-snapshots");
+    let name = "module_0000.step.execution_0000.hlo_snapshot.pb";
+    assert_eq!(folder.succeeds(&format!("replay {name}")), printed);
+
+    // The first argument was donated and overwritten, but the snapshot has what it was.
+    let mut snapshot = hlojit::Snapshot::from_file(folder.path(name)).unwrap();
+    assert_eq!(snapshot.arguments[0], vector(&[1.0, 2.0, 3.0, 4.5]));
+    snapshot.result =
+        Some(Literal::Tuple(vec![vector(&[0.0; 4]), vector(&[1.0, 4.0, 9.1, 20.25])]));
+    fs::write(folder.path("changed.pb"), snapshot.to_proto()).unwrap();
+    folder.fails(
+        "replay changed.pb --out out.npz",
+        "in result[1], 1 of 4 elements differ; element 2 is 9.0, not 9.1",
+    );
+    assert!(!folder.path("out.npz").exists());
+    assert_eq!(folder.succeeds("replay changed.pb --tolerance 0.01"), printed);
+
+    fs::write(folder.path("module.pb"), snapshot.module.to_proto()).unwrap();
+    folder.fails("replay module.pb", "not an HloSnapshot");
+    folder.succeeds("run module.pb --random --dump-to other --dump-filter negate");
+    assert!(!folder.path("other").exists());
+}
+
+#[test]
+fn the_example_model_runs_on_its_checkpoint() {
+    let folder = Folder::new(include_str!("../../../examples/models/classify.hlo"));
+    let models = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/models");
+    for name in ["classify.safetensors", "points.npy"] {
+        fs::copy(models.join(name), folder.path(name)).unwrap();
+    }
+    folder.succeeds("run module.hlo points.npy classify.safetensors --out out.npz");
+    let saved = arrays::read(folder.path("out.npz")).unwrap();
+    let saved = saved[0].to_literal(hlojit::ElementType::F32).unwrap();
+    let rows = saved.as_slice::<f32>().unwrap().chunks(3);
+    assert!(rows.map(|row| row.iter().position(|&p| p > 0.9)).eq([0, 0, 1, 1, 2, 2].map(Some)));
+}

@@ -8,6 +8,7 @@ mod dynamic;
 mod embedding;
 mod execution;
 mod service;
+mod steady_state;
 
 use std::collections::HashMap;
 use std::ptr::NonNull;

@@ -1,6 +1,9 @@
 //! The runner, the allocation tracker and the service.
 
-use hlojit::{AllocationTracker, ExecuteRequest, GlobalDataHandle, HloRunner, Service};
+use hlojit::{
+    AllocationTracker, ArrayShape, ArrayView, ElementType, ExecuteRequest, GlobalDataHandle,
+    HloModuleConfig, HloRunner, Service, Shape, ShapedBuffer,
+};
 
 use super::*;
 
@@ -97,5 +100,44 @@ fn parallel_runs_register_every_result_or_none() {
         assert!(
             results.iter().map(|&handle| service.transfer_to_client(handle).unwrap()).eq(values)
         );
+    }
+}
+
+#[test]
+fn a_group_of_protos_is_built_for_its_configs_executors_and_allocator() {
+    let matrix = "ENTRY e { x = s8[2,2] parameter(0)  ROOT y = s8[2,2] negate(x) }";
+    let protos = [NEGATE, matrix].map(|text| module(text).to_proto());
+    let rows = ArrayShape::new(ElementType::S8, &[2, 2]);
+    let columns = Shape::from(rows.clone().with_layout(&[0, 1]).unwrap());
+    for options in options() {
+        let service = Service::new(Backend::default().with_device_count(2));
+        let config = HloModuleConfig::new().with_compile_options(options.clone());
+        let configs = [
+            config.clone().with_device_counts(2, 1),
+            config.with_entry_layout(vec![rows.clone().into()], columns.clone()),
+        ];
+        let devices = [0, 1].map(|ordinal| service.backend().device(ordinal).unwrap().clone());
+        let counter = Arc::new(CountingAllocator::default());
+        let allocator: Arc<dyn DeviceMemoryAllocator> = counter.clone();
+        let build = |protos: &[Vec<u8>], executors: [&[_]; 2]| {
+            service.build_executables(protos, &configs, &executors, &allocator)
+        };
+
+        let built = build(&protos, [&devices, &devices[1..]]).unwrap();
+        assert_eq!((built[0].executable.name(), built[0].run_options.len()), ("negate", 2));
+        assert_eq!(built[1].executable.backend(), options.backend());
+        let argument =
+            ShapedBuffer::from_view(&ArrayView::new(&[2, 2], &[-1i8, -2, -3, -4]).unwrap(), 1);
+        let result = built[1].executable.execute(&built[1].run_options[0], &[&argument]).unwrap();
+        assert_eq!((result.array(&[]).unwrap().bytes(), counter.live()), (&[1, 3, 2, 4][..], 1));
+
+        let invalid = |outcome, words| assert_fails(outcome, ErrorKind::InvalidArgument, words);
+        invalid(build(&protos[..1], [&devices, &devices[1..]]), "need as many configs");
+        invalid(build(&protos, [&devices, &devices]), "module 1: 1 replicas of 1 partitions");
+        invalid(
+            build(&[protos[0].clone(), protos[0].clone()], [&devices, &devices[1..]]),
+            "layout has",
+        );
+        invalid(build(&[vec![0xff], protos[1].clone()], [&devices, &devices[1..]]), "module 0");
     }
 }
