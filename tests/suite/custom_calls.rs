@@ -7,7 +7,7 @@ use hlojit::{
     Literal, NativeType, Result,
 };
 
-const BACKENDS: &[BackendKind] = &[BackendKind::Interpreter];
+const BACKENDS: &[BackendKind] = &[BackendKind::Interpreter, BackendKind::Jit];
 
 fn array<T: NativeType>(dims: &[usize], elements: &[T]) -> Literal {
     ArrayLiteral::from_slice(dims, elements).unwrap().into()

@@ -10,7 +10,7 @@ use hlojit::{
     NativeType, ReplicatedOptions, Result,
 };
 
-const BACKENDS: &[BackendKind] = &[BackendKind::Interpreter];
+const BACKENDS: &[BackendKind] = &[BackendKind::Interpreter, BackendKind::Jit];
 
 /// `digits` is neither commutative nor associative, so its result shows the order of a reduction.
 const REDUCERS: &str = "
