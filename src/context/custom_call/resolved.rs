@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use hlojit_runtime::linalg::{Plan, SparseProduct};
+use hlojit_runtime::linalg::SparseProduct;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -73,10 +73,17 @@ impl Arrays {
 }
 
 pub(super) enum Action {
-    Dense(Plan),
+    #[cfg(feature = "linalg")]
+    Dense(hlojit_runtime::linalg::Plan),
     Sparse(SparseProduct),
-    Function { handler: Handler, attributes: Attributes },
-    MissingCallback { index: u64, has_warned: Arc<AtomicBool> },
+    Function {
+        handler: Handler,
+        attributes: Attributes,
+    },
+    MissingCallback {
+        index: u64,
+        has_warned: Arc<AtomicBool>,
+    },
 }
 
 /// What [`super::CustomCalls::resolve`] makes of an instruction.
@@ -88,7 +95,11 @@ pub(crate) struct ResolvedCall {
 
 impl ResolvedCall {
     pub(crate) fn workspace_bytes(&self) -> usize {
-        if let Action::Dense(plan) = &self.action { plan.workspace_bytes() } else { 0 }
+        match &self.action {
+            #[cfg(feature = "linalg")]
+            Action::Dense(plan) => plan.workspace_bytes(),
+            _ => 0,
+        }
     }
 
     /// Makes the call, which writes every byte of the results unless it fails.
@@ -100,8 +111,10 @@ impl ResolvedCall {
     /// initialized. `workspace` is valid for [`Self::workspace_bytes`]. The results and the
     /// workspace overlap nothing else.
     #[inline]
+    #[cfg_attr(not(feature = "linalg"), expect(unused_variables))]
     pub(crate) unsafe fn run(&self, buffers: &[*mut u8], workspace: *mut u8) -> Result<()> {
         match &self.action {
+            #[cfg(feature = "linalg")]
             // SAFETY: resolution matched the shapes with the plan's signature.
             Action::Dense(plan) => unsafe { plan.run(buffers, workspace) },
             // SAFETY: resolution matched the shapes with the product's sizes.

@@ -105,3 +105,21 @@ fn a_failure_on_one_device_leaves_its_cause_and_no_result() {
         }
     }
 }
+
+#[cfg(feature = "mpi")]
+#[test]
+fn a_rank_that_dies_ends_the_job_without_a_result() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("module.hlo"), module_text("", DIVERGING)).unwrap();
+    let file = File::create(folder.path().join("args.npz")).unwrap();
+    arrays::write_npz(file, &array(&[4], &[REDUCE; 4]).leaves()).unwrap();
+    let mut words: Vec<_> = MPIRUN.split_whitespace().collect();
+    for module in ["module.hlo", "missing.hlo"] {
+        words.extend(["-n", "1", HLOJIT, "run", module]);
+        words.extend("args.npz --out out.npz --replicas 4 --mpi :".split(' '));
+    }
+    let mut command = Command::new(words[0]);
+    let output = command.args(&words[1..words.len() - 1]).current_dir(&folder).output().unwrap();
+    assert!(!output.status.success() && !folder.path().join("out.npz").exists());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("missing.hlo"));
+}
