@@ -18,7 +18,7 @@ use crate::{Interrupted, Workers};
 /// The widest panel, in bytes.
 const PANEL_BYTES: usize = 256;
 /// A `B` that is smaller than this is probably in a cache already.
-const PREFETCH_FROM_BYTES: usize = 512 << 10;
+const PREFETCH_FROM_BYTES: usize = 256 << 10;
 
 /// What a thread keeps in its block.
 #[derive(Clone, Copy)]

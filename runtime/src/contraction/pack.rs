@@ -2,7 +2,11 @@
 
 use std::ops::Neg;
 
-use super::vector::{Arithmetic, MAX_LANES, Source, Vector};
+use super::microkernel::CACHE_LINE;
+use super::vector::{Arithmetic, MAX_LANES, Source, Vector, prefetch};
+
+/// How many terms ahead a copy prefetches. Rows are too short for the processor to learn them.
+const PREFETCH_TERMS: usize = 8;
 
 /// How a block is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,7 +102,14 @@ unsafe fn copy<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector 
                 (lane, used) = (lane + count, used + 1);
             }
             for (row, terms) in block.terms.chunks_exact(1 + usize::from(A::PAIRED)).enumerate() {
+                let ahead = block
+                    .terms
+                    .get(row * terms.len() + PREFETCH_TERMS..)
+                    .and_then(|rest| rest.get(..terms.len()))
+                    .unwrap_or(terms);
                 for piece in &pieces[..used] {
+                    ahead.iter().for_each(|&term| prefetch(piece.source.wrapping_offset(term)));
+
                     let mut value =
                         load::<_, S>(piece.source.wrapping_offset(terms[0]), piece.count);
                     if A::PAIRED {
@@ -134,9 +145,14 @@ unsafe fn transpose<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Ve
                 let mut sources = [lanes[0]; MAX_LANES];
                 sources[..lanes.len()].copy_from_slice(lanes);
                 let target = block.first_row::<A::Vector>(group * side);
+                let next_lanes =
+                    block.lanes.get((group + 1) * side..(group + 2) * side).unwrap_or(&[]);
                 for term in (run_start..run_start + run).step_by(side) {
                     let count = side.min(run_start + run - term);
                     let source = block.source.wrapping_offset(block.terms[term]);
+                    if (term * size_of::<S>()).is_multiple_of(CACHE_LINE) {
+                        next_lanes.iter().for_each(|&lane| prefetch(source.wrapping_offset(lane)));
+                    }
                     let mut square = [A::Vector::zero(); MAX_LANES];
                     if count == side {
                         for lane in 0..A::Vector::LANES {

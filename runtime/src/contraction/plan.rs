@@ -190,7 +190,7 @@ impl Plan {
         // A step of a tile takes at least the latency of a multiplication.
         let step = (rows as f64 * vectors * if self.lanewise { 1.5 } else { 1.0 }).max(5.0 * tiles);
         let stores =
-            rows as f64 * if self.scatters() { 2.0 * columns as f64 } else { 2.0 * vectors };
+            rows as f64 * if self.scatters() { 4.0 * columns as f64 } else { 2.0 * vectors };
         let product = step * (terms / terms_per_lane) as f64
             + (stores + 20.0 * tiles + 150.0) * term_blocks as f64
             + if a_in_place { 0.0 } else { a_cost * panels.div_ceil(self.block_panels) as f64 }
