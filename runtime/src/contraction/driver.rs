@@ -5,9 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::microkernel::{
-    CACHE_LINE, LANEWISE, Lookahead, PARTIAL, Panel, STEPS_PER_PREFETCH, TILE_ROWS, WHOLE,
-};
+use super::microkernel::{CACHE_LINE, Lookahead, Panel, STEPS_PER_PREFETCH, TILE_ROWS};
 use super::pack::{Block, Packing, rotate_odd_rows, run_length};
 use super::plan::{BLOCK_BYTES, GROUP_ROWS, MAX_BLOCK_COLUMNS, MAX_BLOCK_TERMS, Plan};
 use super::schedule::{Piece, Schedule};
@@ -104,8 +102,17 @@ impl<'a> Execution<'a> {
     /// Computes the result, unless it turns out that the kernels [might flush](Self::might_flush).
     pub fn run(&self) -> Result<(), Interrupted> {
         let schedule = Schedule::new(self.plan, self.sum_parts, self.workers.threads());
+        let is_small_batch = self.plan.is_one_panel() && schedule.pieces == self.plan.batches.size;
         self.workers.run(schedule.chunks, &|chunk| {
-            with_thread_block(|buffers| self.run_chunk(&schedule, chunk, buffers));
+            with_thread_block(|buffers: &mut Buffers| {
+                (buffers.terms.range, buffers.rows.range, buffers.columns.range) =
+                    ([0; 2], [0; 2], [0; 2]);
+                if is_small_batch {
+                    self.run_small_products(schedule.pieces_of(chunk), buffers);
+                } else {
+                    self.run_chunk(&schedule, chunk, buffers);
+                }
+            });
         })?;
         self.workers.check()?;
         if self.sum_parts > 1 && !self.might_flush() {
@@ -123,10 +130,26 @@ impl<'a> Execution<'a> {
         a == 0 || b == 0 || (a - 127 - 7) + (b - 127 - 7) < -126
     }
 
+    /// Computes whole products that are one panel each, with nothing but the microkernel.
+    fn run_small_products(&self, batches: Range<usize>, buffers: &mut Buffers) {
+        let plan = self.plan;
+        let [a_steps, b_steps] = buffers.terms.of(&plan.terms, [A, B], 0..plan.terms.size);
+        let [a_rows, c_rows] = buffers.rows.of(&plan.rows, [A, C], 0..plan.rows.size);
+        let (multiply, last_lanes) = plan.microkernel(plan.columns.size);
+        for batch in batches.take_while(|_| self.workers.check().is_ok()) {
+            let [a, b, c] = plan.batches.offsets(batch);
+            let (a, b, c) =
+                (self.a.wrapping_offset(a), self.b.wrapping_offset(b), self.c.wrapping_offset(c));
+            let panel =
+                Panel { a, a_rows, a_steps, b, b_steps, c, c_rows, last_lanes, accumulate: false };
+            // SAFETY: the tables hold offsets of elements of the arrays, whose columns are adjacent.
+            unsafe { multiply(&panel, &mut Lookahead::default()) };
+        }
+    }
+
     fn run_chunk(&self, schedule: &Schedule, chunk: usize, buffers: &mut Buffers) {
         let plan = self.plan;
         let lane_bytes = plan.kernels.lane_bytes as isize;
-        (buffers.terms.range, buffers.rows.range, buffers.columns.range) = ([0; 2], [0; 2], [0; 2]);
         let steps = plan.block_terms.min(plan.terms.size) / plan.kernels.terms_per_lane;
         if plan.a.packing.is_some() {
             fill_evenly(&mut buffers.packed_steps[A][..steps], 0, GROUP_ROWS as isize * lane_bytes);
@@ -178,7 +201,8 @@ impl<'a> Execution<'a> {
             Some(Packing::Transpose) => (columns, terms),
             Some(Packing::Gather) => return Lookahead::default(),
         };
-        if along.run(B, plan.b.element_bytes) < length {
+        let rows_overlap = across.inner.strides[B].unsigned_abs() < length * plan.b.element_bytes;
+        if rows_overlap || along.run(B, plan.b.element_bytes) < length {
             return Lookahead::default();
         }
         let offset = plan.batches.offsets(next.batch)[B]
@@ -281,20 +305,15 @@ impl<'a> Execution<'a> {
                     ),
                     None => (b.wrapping_offset(b_columns[index * width]), b_terms),
                 };
-                let last = c_columns.len() - 1;
-                let (last_vector, last_lanes) =
-                    (last >> kernels.lanes.ilog2(), (last & (kernels.lanes - 1)) + 1);
-                let (mode, a) = match plan.lanewise {
-                    true => (LANEWISE, a.wrapping_add(first_column * lane_bytes)),
-                    false => (if last_lanes == kernels.lanes { WHOLE } else { PARTIAL }, a),
-                };
-                let multiply = kernels.multiply[last_vector][mode];
+                let (multiply, last_lanes) = plan.microkernel(c_columns.len());
+                let a = a.wrapping_add(if plan.lanewise { first_column * lane_bytes } else { 0 });
                 let c = self.c.wrapping_offset(batch[C] + c_columns[0]);
                 let mut panel =
                     Panel { a, a_rows, a_steps, b, b_steps, c, c_rows, last_lanes, accumulate };
 
-                let is_staged =
-                    !is_split && !c_is_dense && run_length(c_columns, lane_bytes, width) <= last;
+                let is_staged = !is_split
+                    && !c_is_dense
+                    && run_length(c_columns, lane_bytes, width) < c_columns.len();
                 let dense_rows = &mut buffers.staged_c_rows[..count];
                 if is_split {
                     fill_evenly(dense_rows, 0, (plan.columns.size * lane_bytes) as isize);
@@ -313,15 +332,37 @@ impl<'a> Execution<'a> {
                 // and the plan reads in place only operands whose columns are adjacent.
                 unsafe { multiply(&panel, lookahead) };
                 if is_staged {
-                    for (staged, row) in buffers.staged_c.chunks(PANEL_BYTES).zip(c_rows) {
-                        let to = self.c.wrapping_offset(batch[C] + row);
-                        // SAFETY: these are the panel's elements of `C`.
-                        unsafe { (kernels.scatter)(staged.as_ptr(), to, c_columns, accumulate) };
-                    }
+                    // SAFETY: these are the panel's elements of `C`.
+                    unsafe {
+                        self.unstage(&buffers.staged_c, batch[C], [c_rows, c_columns], accumulate)
+                    };
                 }
             }
         }
         true
+    }
+
+    /// Moves a staged panel to the given rows and columns of `C`, along whichever are closer.
+    unsafe fn unstage(
+        &self,
+        staged: &[u8],
+        offset: isize,
+        [rows, columns]: [&[isize]; 2],
+        accumulate: bool,
+    ) {
+        let Plan { kernels, .. } = self.plan;
+        let spread = |space: &Space| space.inner.strides[C].unsigned_abs();
+        let mut loops = [(rows, PANEL_BYTES), (columns, kernels.lane_bytes)];
+        if rows.len() >= 16 && spread(&self.plan.rows) < spread(&self.plan.columns) {
+            loops.reverse();
+        }
+        let [(outer, outer_stride), (inner, inner_stride)] = loops;
+        for (index, line) in outer.iter().enumerate() {
+            let (from, to) =
+                (staged[index * outer_stride..].as_ptr(), self.c.wrapping_offset(offset + line));
+            // SAFETY: the caller's promise.
+            unsafe { (kernels.scatter)(from, inner_stride, to, inner, accumulate) };
+        }
     }
 
     fn note_exponent(&self, array: usize, exponent: u8) {
@@ -354,7 +395,13 @@ impl<'a> Execution<'a> {
                         self.c.wrapping_offset(batches.offsets(batch)[C] + rows.offsets(row)[C]);
                     // SAFETY: these are elements of the first part and of `C`.
                     unsafe {
-                        (kernels.scatter)(self.partial(0, batch, row, column), to, offsets, false)
+                        (kernels.scatter)(
+                            self.partial(0, batch, row, column),
+                            kernels.lane_bytes,
+                            to,
+                            offsets,
+                            false,
+                        )
                     };
                 }
             }

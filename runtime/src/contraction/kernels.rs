@@ -22,7 +22,7 @@ pub(super) struct Kernels {
     /// Indexed by a panel's vectors less one, then by the microkernel's mode.
     pub multiply: &'static [[Multiply; 3]],
     pub packers: &'static [(Scalar, Pack)],
-    pub scatter: unsafe fn(*const u8, *mut u8, &[isize], bool),
+    pub scatter: unsafe fn(*const u8, usize, *mut u8, &[isize], bool),
     pub accumulate: unsafe fn(*const u8, *mut u8, usize),
 }
 
@@ -70,12 +70,13 @@ impl Kernels {
     }
 }
 
-/// Stores, or adds, consecutive elements at the given byte offsets from `to`.
+/// Stores, or adds, elements that are `stride` bytes apart at the given byte offsets from `to`.
 ///
 /// # Safety
 /// All of those elements are in bounds and aligned.
 pub(super) unsafe fn scatter<T: Number>(
     from: *const u8,
+    stride: usize,
     to: *mut u8,
     offsets: &[isize],
     add: bool,
@@ -84,7 +85,7 @@ pub(super) unsafe fn scatter<T: Number>(
         // SAFETY: the caller's promise.
         unsafe {
             let (value, to) =
-                (*from.cast::<T>().add(index), to.wrapping_offset(offset).cast::<T>());
+                (*from.add(index * stride).cast::<T>(), to.wrapping_offset(offset).cast::<T>());
             *to = if add { *to + value } else { value };
         }
     }

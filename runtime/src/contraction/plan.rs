@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use super::kernels::{Kernels, Pack};
-use super::microkernel::TILE_ROWS;
+use super::kernels::{Kernels, Multiply, Pack};
+use super::microkernel::{LANEWISE, PARTIAL, TILE_ROWS, WHOLE};
 use super::pack::Packing;
 use super::space::{A, B, C, Loop, Space};
 use super::{Axis, Scalar};
@@ -143,6 +143,29 @@ impl Plan {
         Some(plan)
     }
 
+    /// The microkernel for a panel of this many columns, and the lanes used of its last vector.
+    pub fn microkernel(&self, columns: usize) -> (Multiply, usize) {
+        let Kernels { lanes, multiply, .. } = *self.kernels;
+        let (last_vector, last_lanes) =
+            ((columns - 1) >> lanes.ilog2(), ((columns - 1) & (lanes - 1)) + 1);
+        let mode = match last_lanes == lanes {
+            _ if self.lanewise => LANEWISE,
+            true => WHOLE,
+            false => PARTIAL,
+        };
+        (multiply[last_vector][mode], last_lanes)
+    }
+
+    /// Whether each product of the batch is a single call of the microkernel on the arrays themselves.
+    pub fn is_one_panel(&self) -> bool {
+        self.a.packing.is_none()
+            && self.b.packing.is_none()
+            && self.rows.size <= GROUP_ROWS
+            && self.terms.size <= self.block_terms
+            && self.columns.size <= self.panel_width
+            && self.columns.run(C, self.kernels.lane_bytes) == self.columns.size
+    }
+
     /// Whether the columns are so far apart in `C` that tiles are stored element by element.
     fn scatters(&self) -> bool {
         let run = self.columns.run(C, self.kernels.lane_bytes);
@@ -170,6 +193,8 @@ impl Plan {
             // Few rows at a time, each read for long, suit the processor's prefetcher.
             () if b_in_place && !b_is_compact => 32,
             () if self.lanewise => 64,
+            // Each block of terms passes over the result.
+            () if self.scatters() => MAX_BLOCK_TERMS,
             () => 256 * terms_per_lane,
         };
         self.panel_width = self.kernels.panel_width().min(columns.next_multiple_of(lanes));
@@ -190,7 +215,7 @@ impl Plan {
         // A step of a tile takes at least the latency of a multiplication.
         let step = (rows as f64 * vectors * if self.lanewise { 1.5 } else { 1.0 }).max(5.0 * tiles);
         let stores =
-            rows as f64 * if self.scatters() { 4.0 * columns as f64 } else { 2.0 * vectors };
+            rows as f64 * if self.scatters() { 3.0 * columns as f64 } else { 2.0 * vectors };
         let product = step * (terms / terms_per_lane) as f64
             + (stores + 20.0 * tiles + 150.0) * term_blocks as f64
             + if a_in_place { 0.0 } else { a_cost * panels.div_ceil(self.block_panels) as f64 }

@@ -153,6 +153,15 @@ fn sizes_beyond_one_block() {
 }
 
 #[test]
+fn batches_of_small_products() {
+    let mut random = Random::new(5);
+    for sizes in [[8, 8, 8, 300], [3, 13, 5, 40], [48, 64, 9, 5]] {
+        check("dac,dcb,dab", &sizes, TYPES[0], &mut random);
+        check("cda,cdb,adb", &sizes, TYPES[1], &mut random);
+    }
+}
+
+#[test]
 fn empty_sums_are_zero_and_empty_results_untouched() {
     for types in TYPES {
         check("ac,cb,ab", &[20, 70, 0], types, &mut Random::new(3));

@@ -6,6 +6,7 @@ mod real;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
@@ -21,6 +22,9 @@ use crate::{Interrupted, Workers};
 const STRIP: usize = 16;
 /// The gap between gathered columns, which keeps them out of each other's cache sets.
 const GAP: usize = 8;
+
+/// Short rows are transformed in groups of about this many points.
+const GROUP_POINTS: usize = 512;
 
 /// Which transform. The inverse ones divide by the number of points.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,7 +106,9 @@ struct ColumnPass<T> {
 
 struct Plan<T> {
     row_transform: RowTransform<T>,
-    rows: Rows,
+    row_count: usize,
+    group_rows: usize,
+    groups: Rows,
     length: usize,
     /// The length of a row of frequencies.
     frequencies: usize,
@@ -118,6 +124,7 @@ impl<T: FftNum + Pod> Plan<T> {
         let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
         let cost = |length: usize| length * (2 + length.ilog2() as usize / 2) + 30;
         let mut planner = FftPlanner::new();
+        let group_rows = (GROUP_POINTS / length).max(1);
 
         let scale = (lengths.iter().product::<usize>() as f64).recip();
         let (row_transform, frequencies, scratch) = match kind {
@@ -132,7 +139,7 @@ impl<T: FftNum + Pod> Plan<T> {
             }
             FftKind::RealForward | FftKind::RealInverse => {
                 let transform = RealTransform::new(&mut planner, length, direction, scale);
-                let scratch = transform.scratch_length();
+                let scratch = transform.scratch_length(group_rows);
                 let variant =
                     if is_inverse { RowTransform::ToReal } else { RowTransform::FromReal };
                 (variant(transform), length / 2 + 1, scratch)
@@ -157,7 +164,13 @@ impl<T: FftNum + Pod> Plan<T> {
 
         Self {
             row_transform,
-            rows: Rows::new(row_count, cost(frequencies), scratch * element_bytes),
+            row_count,
+            group_rows,
+            groups: Rows::new(
+                row_count.div_ceil(group_rows),
+                group_rows * cost(frequencies),
+                scratch * element_bytes,
+            ),
             length,
             frequencies,
             column_passes,
@@ -167,7 +180,7 @@ impl<T: FftNum + Pod> Plan<T> {
 
     fn workspace_bytes(&self) -> usize {
         let passes = self.column_passes.iter().map(|pass| pass.strips.workspace_bytes());
-        self.spectrum_bytes + passes.fold(self.rows.workspace_bytes(), usize::max)
+        self.spectrum_bytes + passes.fold(self.groups.workspace_bytes(), usize::max)
     }
 
     unsafe fn run(
@@ -186,8 +199,8 @@ impl<T: FftNum + Pod> Plan<T> {
                 input = spectrum;
             }
             let arrays = Shared::new((input, result));
-            self.rows.run(workspace, workers, |row, scratch| {
-                self.transform_row(arrays.get(), row, cast_slice_mut(scratch));
+            self.groups.run(workspace, workers, |group, scratch| {
+                self.transform_rows(arrays.get(), group, cast_slice_mut(scratch));
             })?;
             for pass in self.column_passes.iter().filter(|_| !rows_come_last) {
                 pass.run(result.cast(), result.cast(), workspace, workers)?;
@@ -196,47 +209,47 @@ impl<T: FftNum + Pod> Plan<T> {
         Ok(())
     }
 
-    unsafe fn transform_row(
+    unsafe fn transform_rows(
         &self,
         arrays: (*const u8, *mut u8),
-        row: usize,
+        group: usize,
         scratch: &mut [Complex<T>],
     ) {
-        unsafe fn rows<'a, I, R>(
-            arrays: (*const u8, *mut u8),
-            row: usize,
-            lengths: [usize; 2],
+        unsafe fn slices<'a, I, R>(
+            (input, result): (*const u8, *mut u8),
+            rows: Range<usize>,
+            [from, to]: [usize; 2],
         ) -> (&'a [I], &'a mut [R]) {
             // SAFETY: the arrays have rows of these lengths.
             unsafe {
-                let input =
-                    slice::from_raw_parts(arrays.0.cast::<I>().add(row * lengths[0]), lengths[0]);
+                let (input, result) = (
+                    input.cast::<I>().add(rows.start * from),
+                    result.cast::<R>().add(rows.start * to),
+                );
                 (
-                    input,
-                    slice::from_raw_parts_mut(
-                        arrays.1.cast::<R>().add(row * lengths[1]),
-                        lengths[1],
-                    ),
+                    slice::from_raw_parts(input, rows.len() * from),
+                    slice::from_raw_parts_mut(result, rows.len() * to),
                 )
             }
         }
-        let Self { length, frequencies, .. } = *self;
+        let Self { length, frequencies, group_rows, row_count, .. } = *self;
+        let rows = group * group_rows..row_count.min((group + 1) * group_rows);
         // SAFETY: each kind of transform names the types and the lengths of its rows.
         unsafe {
             match &self.row_transform {
                 RowTransform::Complex(transform, scale) => {
-                    let (input, result) = rows(arrays, row, [length; 2]);
+                    let (input, result) = slices(arrays, rows, [length; 2]);
                     transform.process_immutable_with_scratch(input, result, scratch);
                     if let Some(scale) = *scale {
                         result.iter_mut().for_each(|value| *value = value.scale(scale));
                     }
                 }
                 RowTransform::FromReal(transform) => {
-                    let (input, result) = rows(arrays, row, [length, frequencies]);
+                    let (input, result) = slices(arrays, rows, [length, frequencies]);
                     transform.forward(input, result, scratch);
                 }
                 RowTransform::ToReal(transform) => {
-                    let (input, result) = rows(arrays, row, [frequencies, length]);
+                    let (input, result) = slices(arrays, rows, [frequencies, length]);
                     transform.inverse(input, result, scratch);
                 }
             }

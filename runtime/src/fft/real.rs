@@ -47,42 +47,56 @@ impl<T: FftNum + Pod> RealTransform<T> {
         }
     }
 
-    pub fn scratch_length(&self) -> usize {
+    pub fn scratch_length(&self, rows: usize) -> usize {
         let Self { complex, .. } = self;
-        complex.len() + complex.get_immutable_scratch_len().max(complex.get_inplace_scratch_len())
+        rows * complex.len()
+            + complex.get_immutable_scratch_len().max(complex.get_inplace_scratch_len())
     }
 
-    pub fn forward(&self, signal: &[T], spectrum: &mut [Complex<T>], scratch: &mut [Complex<T>]) {
-        let (staged, scratch) = scratch.split_at_mut(self.complex.len());
+    /// Transforms any number of rows.
+    pub fn forward(&self, signals: &[T], spectra: &mut [Complex<T>], scratch: &mut [Complex<T>]) {
+        let (points, frequencies) = (self.complex.len(), self.length / 2 + 1);
+        let (staged, scratch) = scratch.split_at_mut(signals.len() / self.length * points);
         if self.length % 2 == 1 {
-            staged.iter_mut().zip(signal).for_each(|(to, value)| *to = value.into());
+            staged.iter_mut().zip(signals).for_each(|(to, value)| *to = value.into());
             self.complex.process_with_scratch(staged, scratch);
-            spectrum.copy_from_slice(&staged[..spectrum.len()]);
-            spectrum[0].im = T::zero();
-            return;
+        } else {
+            self.complex.process_immutable_with_scratch(cast_slice(signals), staged, scratch);
         }
-        self.complex.process_immutable_with_scratch(cast_slice(signal), staged, scratch);
-        let Complex { re: even, im: odd } = staged[0];
-        (spectrum[0], spectrum[staged.len()]) = ((even + odd).into(), (even - odd).into());
-        self.untangle(&staged[1..], &mut spectrum[1..]);
-    }
-
-    /// Ignores the imaginary parts that no real signal has.
-    pub fn inverse(&self, spectrum: &[Complex<T>], signal: &mut [T], scratch: &mut [Complex<T>]) {
-        let (staged, scratch) = scratch.split_at_mut(self.complex.len());
-        if self.length % 2 == 1 {
-            staged[0] = spectrum[0].re.into();
-            for (frequency, value) in spectrum.iter().enumerate().skip(1) {
-                (staged[frequency], staged[self.length - frequency]) = (*value, value.conj());
+        for (staged, spectrum) in staged.chunks(points).zip(spectra.chunks_mut(frequencies)) {
+            if self.length % 2 == 1 {
+                spectrum.copy_from_slice(&staged[..frequencies]);
+                spectrum[0].im = T::zero();
+            } else {
+                let Complex { re: even, im: odd } = staged[0];
+                (spectrum[0], spectrum[points]) = ((even + odd).into(), (even - odd).into());
+                self.untangle(&staged[1..], &mut spectrum[1..]);
             }
-            self.complex.process_with_scratch(staged, scratch);
-            signal.iter_mut().zip(staged).for_each(|(to, value)| *to = value.re * self.factor);
-            return;
         }
-        let (first, last) = (spectrum[0].re, spectrum[staged.len()].re);
-        staged[0] = Complex::new(first + last, first - last).scale(self.factor);
-        self.untangle(&spectrum[1..], &mut staged[1..]);
-        self.complex.process_immutable_with_scratch(staged, cast_slice_mut(signal), scratch);
+    }
+
+    /// Transforms any number of rows, ignoring the imaginary parts that no real signal has.
+    pub fn inverse(&self, spectra: &[Complex<T>], signals: &mut [T], scratch: &mut [Complex<T>]) {
+        let (points, frequencies) = (self.complex.len(), self.length / 2 + 1);
+        let (staged, scratch) = scratch.split_at_mut(signals.len() / self.length * points);
+        for (staged, spectrum) in staged.chunks_mut(points).zip(spectra.chunks(frequencies)) {
+            if self.length % 2 == 1 {
+                staged[0] = spectrum[0].re.into();
+                for (frequency, value) in spectrum.iter().enumerate().skip(1) {
+                    (staged[frequency], staged[points - frequency]) = (*value, value.conj());
+                }
+            } else {
+                let (first, last) = (spectrum[0].re, spectrum[points].re);
+                staged[0] = Complex::new(first + last, first - last).scale(self.factor);
+                self.untangle(&spectrum[1..], &mut staged[1..]);
+            }
+        }
+        if self.length % 2 == 1 {
+            self.complex.process_with_scratch(staged, scratch);
+            signals.iter_mut().zip(staged).for_each(|(to, value)| *to = value.re * self.factor);
+        } else {
+            self.complex.process_immutable_with_scratch(staged, cast_slice_mut(signals), scratch);
+        }
     }
 
     fn untangle(&self, from: &[Complex<T>], to: &mut [Complex<T>]) {

@@ -49,7 +49,9 @@ fn assert_close<T: Copy + Into<Complex<f64>>>(actual: &[T], expected: &[T]) {
 #[test]
 fn every_kind_and_rank() {
     let mut random = Random::new(9);
-    for lengths in [&[1][..], &[2], &[7], &[64], &[59], &[5, 1], &[1, 6], &[6, 19], &[3, 4, 18]] {
+    for lengths in
+        [&[1][..], &[2], &[7], &[64], &[59], &[5, 1], &[1, 6], &[6, 19], &[3, 4, 18], &[3, 130]]
+    {
         let count = 2 * lengths.iter().product::<usize>();
         let signal: Vec<_> = (0..count)
             .map(|_| Complex::new(random.below(9) as f64, random.below(9) as f64))
