@@ -148,6 +148,7 @@ impl<'a> ShapedBuffer<'a> {
     }
 
     /// The memory at `position`, if it is large enough and aligned for the shape there.
+    #[inline]
     pub(crate) fn checked_bytes(&self, position: usize) -> Result<&'a [u8]> {
         let (shape, memory) = (self.buffers.shape_at(position), self.buffers.values()[position]);
         let needed = buffer_bytes(shape);
@@ -212,6 +213,7 @@ impl fmt::Debug for ShapedBuffer<'_> {
 }
 
 /// The size of the buffer at the root of an on-device shape, or `usize::MAX` if that overflows.
+#[inline]
 pub(crate) fn buffer_bytes(shape: &Shape) -> usize {
     match shape {
         Shape::Array(array) if array.is_static() => array.byte_size(),

@@ -88,6 +88,7 @@ impl Stream {
         lock(&self.0.progress.failure).take().map_or(Ok(()), Err)
     }
 
+    #[inline]
     pub(crate) fn wait_for_queued_work(&self) {
         let queued = self.0.enqueued.load(Ordering::Acquire);
         if self.0.progress.finished.load(Ordering::Acquire) >= queued {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::frame::Frame;
-use super::program::Program;
+use super::program::{Common, Program};
 use super::{ExecutionInput, ExecutionOutput, InputInfo, RunOptions, Signature};
 use crate::device::{
     ArrayView, OwnedDeviceMemory, ScopedShapedBuffer, ShapedBuffer, buffer_bytes, write_live_sizes,
@@ -53,12 +53,13 @@ unsafe fn run_without_donation(
     options: &RunOptions,
     frame: &mut Frame,
 ) -> Result<ScopedShapedBuffer> {
-    check_donations(&program.common().signature, |_| false)?;
+    let signature = &program.common().signature;
+    check_donations(signature, |_| false)?;
     // SAFETY: the caller promises the inputs, and no output waits for a donation.
     unsafe {
         let mut result = allocate(program, options, frame, |_| false)?;
         frame.launch(program, options)?;
-        record_live_shapes(program, frame, &mut result)?;
+        record_live_shapes(signature, frame, &mut result)?;
         Ok(result)
     }
 }
@@ -132,7 +133,7 @@ impl Execution {
         // SAFETY: `prepare` set every pointer, and the caller promises the inputs.
         unsafe {
             self.frame.launch(program, options)?;
-            record_live_shapes(program, &self.frame, &mut self.result)?;
+            record_live_shapes(&program.common().signature, &self.frame, &mut self.result)?;
         }
         let blocks = self.donated.into_iter().filter_map(Arc::into_inner);
         let to_be_released = blocks.filter(|block| !block.memory().is_null()).collect();
@@ -170,7 +171,7 @@ unsafe fn allocate(
     mut reuse: impl FnMut(usize) -> bool,
 ) -> Result<ScopedShapedBuffer> {
     options.check()?;
-    let (signature, template) = (&program.common().signature, &program.common().null_result);
+    let Common { signature, null_result: template, .. } = program.common();
     let mut null = template.clone();
     null.set_device_ordinal(options.device_ordinal());
     let mut result = ScopedShapedBuffer::empty(null, options.allocator().clone());
@@ -208,11 +209,10 @@ unsafe fn allocate(
 /// The program must have run on `frame`, whose outputs must be the arrays of `result`.
 #[inline]
 unsafe fn record_live_shapes(
-    program: &dyn Program,
+    signature: &Signature,
     frame: &Frame,
     result: &mut ScopedShapedBuffer,
 ) -> Result<()> {
-    let signature = &program.common().signature;
     if signature.is_static {
         return Ok(());
     }

@@ -43,10 +43,10 @@ impl HloModuleConfig {
     fn configure(&self, mut module: HloModule, devices: usize) -> Result<HloModule> {
         let (replicas, partitions) = self.replicas_and_partitions.unwrap_or((1, 1));
         ensure!(
-            devices > 0 && replicas.checked_mul(partitions) == Some(devices),
+            replicas.checked_mul(partitions) == Some(devices),
             "{replicas} replicas of {partitions} partitions cannot run on {devices} devices"
         );
-        (module.replica_count, module.partition_count) = (replicas, partitions);
+        module.set_device_counts(replicas, partitions)?;
         if let Some((parameters, result)) = &self.entry_layout {
             let entry = module.entry;
             set_entry_layouts(&mut module[entry], parameters, result)?;

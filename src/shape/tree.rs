@@ -11,7 +11,21 @@ use crate::error::{Error, Result};
 #[derive(Clone)]
 pub struct ShapeTree<T> {
     nodes: Arc<[Node]>,
-    values: Vec<T>,
+    values: Values<T>,
+}
+
+/// Keeps a lone array's value off the heap, which shows in the time of a small run. A `SmallVec`
+/// would make the tree invariant in `T`.
+#[derive(Clone)]
+enum Values<T> {
+    One([T; 1]),
+    Many(Vec<T>),
+}
+
+impl<T> FromIterator<T> for Values<T> {
+    fn from_iter<I: IntoIterator<Item = T>>(values: I) -> Self {
+        Vec::from_iter(values).try_into().map_or_else(Self::Many, Self::One)
+    }
 }
 
 /// Nodes are in pre-order, so that a subtree is a range of positions.
@@ -46,18 +60,18 @@ impl<T> ShapeTree<T> {
 
     /// The value at `index`, if the shape has that index.
     pub fn get(&self, index: &[usize]) -> Option<&T> {
-        self.find(index).map(|position| &self.values[position])
+        self.find(index).map(|position| &self.values()[position])
     }
 
     /// The value at `index`, if the shape has that index.
     pub fn get_mut(&mut self, index: &[usize]) -> Option<&mut T> {
-        self.find(index).map(|position| &mut self.values[position])
+        self.find(index).map(|position| &mut self.values_mut()[position])
     }
 
     /// Every index with its shape and value, a tuple before its elements.
     pub fn iter(&self) -> impl Iterator<Item = (ShapeIndex, &Shape, &T)> {
         let mut pending = vec![ShapeIndex::new()];
-        self.nodes.iter().zip(&self.values).map_while(move |(node, value)| {
+        self.nodes.iter().zip(self.values()).map_while(move |(node, value)| {
             let index = pending.pop()?;
             let children = (0..node.children.len()).rev();
             pending.extend(children.map(|child| [&index[..], &[child]].concat()));
@@ -67,7 +81,7 @@ impl<T> ShapeTree<T> {
 
     /// A tree of the same shape with other values.
     pub fn map<U>(&self, mut value: impl FnMut(&Shape, &T) -> U) -> ShapeTree<U> {
-        let pairs = self.nodes.iter().zip(&self.values);
+        let pairs = self.nodes.iter().zip(self.values());
         let values = pairs.map(|(node, old)| value(&node.shape, old)).collect();
         ShapeTree { nodes: self.nodes.clone(), values }
     }
@@ -80,7 +94,7 @@ impl<T> ShapeTree<T> {
         let range = self.positions(index)?;
         let mut nodes = Vec::new();
         add_nodes(self.shape_at(range.start), &mut nodes);
-        Ok(Self { nodes: nodes.into(), values: self.values[range].to_vec() })
+        Ok(Self { nodes: nodes.into(), values: self.values()[range].iter().cloned().collect() })
     }
 
     /// The positions in [`Self::values`] of the part at `index`, which itself comes first.
@@ -93,11 +107,17 @@ impl<T> ShapeTree<T> {
 
     /// The values in pre-order.
     pub(crate) fn values(&self) -> &[T] {
-        &self.values
+        match &self.values {
+            Values::One(value) => value,
+            Values::Many(values) => values,
+        }
     }
 
     pub(crate) fn values_mut(&mut self) -> &mut [T] {
-        &mut self.values
+        match &mut self.values {
+            Values::One(value) => value,
+            Values::Many(values) => values,
+        }
     }
 
     pub(crate) fn shape_at(&self, position: usize) -> &Shape {
