@@ -253,6 +253,12 @@ messages! {
     Envelope {
         contents: Bytes = [bytes = "bytes", tag = 1],
     }
+    UnoptimizedSnapshotProto {
+        partitions: Vec<InputsProto> = [message, repeated, tag = 2],
+    }
+    InputsProto {
+        arguments: Vec<Bytes> = [bytes = "bytes", repeated, tag = 1],
+    }
     SnapshotProto {
         hlo: Bytes = [bytes = "bytes", tag = 1],
         arguments: Vec<Bytes> = [bytes = "bytes", repeated, tag = 2],

@@ -15,7 +15,7 @@ use super::{io_error, named};
 use crate::error::{Error, Result, ensure};
 use crate::hlo::HloModule;
 use crate::literal::Literal;
-use messages::{Envelope, SnapshotProto};
+use messages::{Envelope, SnapshotProto, UnoptimizedSnapshotProto};
 
 impl HloModule {
     /// Reads and verifies an `HloModuleProto`, or the one inside an `HloProto` or an `HloSnapshot`.
@@ -64,12 +64,23 @@ impl Snapshot {
         Self { module, arguments, result }
     }
 
-    /// Reads an `HloSnapshot`, and verifies its module.
+    /// Reads an `HloSnapshot`, or an `HloUnoptimizedSnapshot` of one device, and verifies its module.
     pub fn from_proto(bytes: &[u8]) -> Result<Self> {
         let (module, envelopes) = unwrapped(bytes)?;
         let module = read::module(module)?;
-        ensure!(envelopes == 2, "this is a module without its arguments, not an HloSnapshot");
-        let SnapshotProto { arguments, result, .. } = decode(bytes)?;
+        let (arguments, result) = if envelopes == 2 {
+            let SnapshotProto { arguments, result, .. } = decode(bytes)?;
+            (arguments, result)
+        } else {
+            let mut partitions = match envelopes {
+                1 => decode::<UnoptimizedSnapshotProto>(bytes)?.partitions,
+                _ => Vec::new(),
+            };
+            let count = partitions.len();
+            ensure!(count > 0, "this is a module without its arguments, not an HloSnapshot");
+            ensure!(count == 1, "an HloUnoptimizedSnapshot of {count} partitions is not supported");
+            (partitions.remove(0).arguments, None)
+        };
         let arguments = arguments.iter().map(|bytes| Literal::from_proto(bytes));
         let result = result.as_deref().map(Literal::from_proto).transpose()?;
         Ok(Self { module, arguments: arguments.collect::<Result<_>>()?, result })
@@ -107,7 +118,7 @@ fn unwrapped(bytes: &[u8]) -> Result<(Bytes, usize)> {
         && rest.first() == Some(&FIRST_FIELD)
     {
         return Err(Error::unimplemented(
-            "an HloUnoptimizedSnapshot is not supported; dump with `--xla_dump_hlo_snapshots` instead",
+            "a streamed HloUnoptimizedSnapshot is not supported; dump with `--xla_dump_hlo_snapshots` instead",
         ));
     }
     let mut message = Bytes::copy_from_slice(bytes);

@@ -168,6 +168,24 @@ fn a_dumped_snapshot_replays_and_a_changed_one_fails() {
 }
 
 #[test]
+fn an_unoptimized_snapshot_replays() {
+    let field = |tag: u8, contents: &[u8]| {
+        let mut bytes = vec![tag << 3 | 2];
+        prost::encode_length_delimiter(contents.len(), &mut bytes).unwrap();
+        [&bytes, contents].concat()
+    };
+    let program = field(1, &module(NEGATE).to_proto());
+    let partition = field(2, &field(1, &vector(&[1.0; 4]).to_proto()));
+    let folder = Folder::new("");
+    let write =
+        |count| fs::write(folder.path("s.pb"), [program.clone(), partition.repeat(count)].concat());
+    write(1).unwrap();
+    assert!(folder.succeeds("replay s.pb").ends_with("[-1.0 -1.0 -1.0 -1.0]\n"));
+    write(2).unwrap();
+    folder.fails("replay s.pb", "HloUnoptimizedSnapshot of 2 partitions");
+}
+
+#[test]
 fn the_example_model_runs_on_its_checkpoint() {
     let folder = Folder::new(include_str!("../../../examples/models/classify.hlo"));
     let models = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/models");

@@ -99,7 +99,7 @@ fn an_asynchronous_run_waits_its_turn_and_a_synchronous_one_follows() {
         assert_fails(refused, ErrorKind::InvalidArgument, "needs a stream");
 
         let (open_gate, gate) = mpsc::channel::<()>();
-        stream.enqueue(move || Ok(gate.recv().unwrap_or_default())).unwrap();
+        stream.enqueue(move || gate.recv().or(Ok(()))).unwrap();
         let pending = executable.clone().execute_async(&options, &mut inputs).unwrap();
         assert!(inputs.is_empty() && !pending.event().is_done());
         drop(open_gate);
