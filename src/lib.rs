@@ -29,7 +29,10 @@ pub use executable::{
     NameMatch, OutputInfo, PendingExecution, RunOptions, Signature, compile,
 };
 pub use formats::{Snapshot, arrays};
-pub use hlo::{BinaryOp, Direction, HloModule, UnaryOp};
+pub use hlo::{
+    BinaryOp, Builder, DeviceGroups, Direction, FftType, Function, HloModule, IndexMapping,
+    RngAlgorithm, RngDistribution, Transposition, UnaryOp, Value, WindowDimension,
+};
 pub use hlojit_runtime::InstructionSet;
 pub use literal::{ArrayLiteral, Literal, NativeType};
 pub use service::{

@@ -19,8 +19,9 @@ pub(crate) struct PadDimension {
     pub(crate) interior: usize,
 }
 
+/// One dimension of the window of a convolution or a windowed reduction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct WindowDimension {
+pub struct WindowDimension {
     pub(crate) size: usize,
     pub(crate) stride: usize,
     pub(crate) padding_low: i64,
@@ -35,7 +36,7 @@ pub(crate) struct WindowDimension {
 
 impl WindowDimension {
     /// A dense window that moves one element at a time, with no padding.
-    pub(crate) fn of_size(size: usize) -> Self {
+    pub fn of_size(size: usize) -> Self {
         Self {
             size,
             stride: 1,
@@ -45,6 +46,26 @@ impl WindowDimension {
             window_dilation: 1,
             reversed: false,
         }
+    }
+
+    /// Moves `stride` elements at a time.
+    pub fn with_stride(self, stride: usize) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// Pads the array at both ends. A negative amount removes elements.
+    pub fn with_padding(self, padding_low: i64, padding_high: i64) -> Self {
+        Self { padding_low, padding_high, ..self }
+    }
+
+    /// Spaces out the elements of the array, and those of the window.
+    pub fn with_dilation(self, base_dilation: usize, window_dilation: usize) -> Self {
+        Self { base_dilation, window_dilation, ..self }
+    }
+
+    /// Reads a convolution's kernel backwards.
+    pub fn with_reversal(self) -> Self {
+        Self { reversed: true, ..self }
     }
 }
 
@@ -68,6 +89,35 @@ pub(crate) struct ConvolutionDimensions {
     pub(crate) output_batch: usize,
     pub(crate) output_feature: usize,
     pub(crate) output_spatial: Dims,
+}
+
+impl ConvolutionDimensions {
+    /// Reads `b01f_01io->b01f`.
+    pub(crate) fn from_labels(labels: &str) -> Option<Self> {
+        fn side(labels: &str, [first, second]: [char; 2]) -> Option<(usize, usize, Dims)> {
+            let digits =
+                ('0'..='9').take(labels.len().checked_sub(2).filter(|&count| count <= 10)?);
+            let spatial = digits.map(|digit| labels.find(digit)).collect::<Option<_>>()?;
+            Some((labels.find(first)?, labels.find(second)?, spatial))
+        }
+        let (operands, output) = labels.split_once("->")?;
+        let (input, kernel) = operands.split_once('_')?;
+        let (input_batch, input_feature, input_spatial) = side(input, ['b', 'f'])?;
+        let (kernel_input_feature, kernel_output_feature, kernel_spatial) =
+            side(kernel, ['i', 'o'])?;
+        let (output_batch, output_feature, output_spatial) = side(output, ['b', 'f'])?;
+        Some(Self {
+            input_batch,
+            input_feature,
+            input_spatial,
+            kernel_input_feature,
+            kernel_output_feature,
+            kernel_spatial,
+            output_batch,
+            output_feature,
+            output_spatial,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -103,7 +153,8 @@ pub(crate) struct Scatter {
 }
 
 spelled! {
-    pub(crate) enum FftType {
+    /// The direction of a Fourier transform, and whether the signal is real.
+    pub enum FftType {
         Fft = "FFT",
         Ifft = "IFFT",
         Rfft = "RFFT",
@@ -112,7 +163,8 @@ spelled! {
 }
 
 spelled! {
-    pub(crate) enum Transposition {
+    /// How a triangular solve reads its matrix.
+    pub enum Transposition {
         None = "NO_TRANSPOSE",
         Transpose = "TRANSPOSE",
         Adjoint = "ADJOINT",
@@ -135,14 +187,16 @@ pub(crate) struct BatchNorm {
 }
 
 spelled! {
-    pub(crate) enum RngDistribution {
+    /// The distribution of random numbers.
+    pub enum RngDistribution {
         Uniform = "rng_uniform",
         Normal = "rng_normal",
     }
 }
 
 spelled! {
-    pub(crate) enum RngAlgorithm {
+    /// A generator of random bits.
+    pub enum RngAlgorithm {
         Default = "rng_default",
         ThreeFry = "rng_three_fry",
         Philox = "rng_philox",
@@ -171,6 +225,10 @@ pub(crate) struct CustomCall {
     /// An index into the result, an operand's number, and an index into that operand.
     pub(crate) output_to_operand_aliasing: Vec<(ShapeIndex, usize, ShapeIndex)>,
     pub(crate) called_computations: Vec<ComputationId>,
+}
+
+impl CustomCall {
+    pub(crate) const TYPED_FFI: u32 = 4;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

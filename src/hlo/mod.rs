@@ -1,6 +1,7 @@
 //! The intermediate representation: modules, computations and operations.
 
 mod attributes;
+mod builder;
 mod builtin;
 mod computation;
 mod elementwise;
@@ -11,6 +12,8 @@ mod op;
 mod verify;
 
 pub(crate) use attributes::*;
+pub use attributes::{FftType, RngAlgorithm, RngDistribution, Transposition, WindowDimension};
+pub use builder::{Builder, DeviceGroups, Function, IndexMapping, Value};
 pub(crate) use builtin::Builtin;
 pub(crate) use computation::{Computation, Instruction, InstructionId, Metadata, Operands, Origin};
 pub use elementwise::{BinaryOp, Direction, UnaryOp};

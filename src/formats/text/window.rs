@@ -86,30 +86,8 @@ pub(super) fn window(scanner: &mut Scanner) -> Result<Vec<WindowDimension>> {
 /// `b01f_01io->b01f`.
 pub(super) fn dimension_labels(scanner: &mut Scanner) -> Result<ConvolutionDimensions> {
     static LABELS: Alphabet = Alphabet::with(b"->?");
-    fn side(labels: &str, [first, second]: [char; 2]) -> Option<(usize, usize, Dims)> {
-        let digits = ('0'..='9').take(labels.len().checked_sub(2).filter(|&count| count <= 10)?);
-        let spatial = digits.map(|digit| labels.find(digit)).collect::<Option<_>>()?;
-        Some((labels.find(first)?, labels.find(second)?, spatial))
-    }
     let start = scanner.offset();
-    let parsed = scanner.word(&LABELS).split_once("->").and_then(|(operands, output)| {
-        let (input, kernel) = operands.split_once('_')?;
-        let (input_batch, input_feature, input_spatial) = side(input, ['b', 'f'])?;
-        let (kernel_input_feature, kernel_output_feature, kernel_spatial) =
-            side(kernel, ['i', 'o'])?;
-        let (output_batch, output_feature, output_spatial) = side(output, ['b', 'f'])?;
-        Some(ConvolutionDimensions {
-            input_batch,
-            input_feature,
-            input_spatial,
-            kernel_input_feature,
-            kernel_output_feature,
-            kernel_spatial,
-            output_batch,
-            output_feature,
-            output_spatial,
-        })
-    });
+    let parsed = ConvolutionDimensions::from_labels(scanner.word(&LABELS));
     parsed.ok_or_else(|| scanner.error_at(start, "expected labels such as `b01f_01io->b01f`"))
 }
 
