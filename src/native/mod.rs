@@ -7,6 +7,7 @@ mod program;
 mod target;
 #[cfg(test)]
 mod tests;
+mod trampoline;
 mod value;
 #[cfg(feature = "wide")]
 mod wide;

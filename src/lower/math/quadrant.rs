@@ -178,7 +178,7 @@ fn reduce_by_call(x: Expr) -> [Expr; 2] {
         let slots = e.stack_buffer(16 * CALL_LANES);
         e.store(float, slots, &offsets(0), x.value);
         let [lanes, width] = [lanes as i64, width.into()].map(|number| e.int(Lane::I64, 1, number));
-        e.call_address(reduce_lanes as *const () as usize, &[slots, lanes, width]);
+        e.call_rarely(reduce_lanes as *const () as usize, [slots, lanes, width]);
         slots
     });
     [(integer, 8), (float, 0)].map(|(storage, start)| {

@@ -1,14 +1,11 @@
-//! Loops, branches and calls, and the scopes that they give to values.
+//! Loops and branches, and the scopes that they give to values.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{
-    self, Block, BlockArg, FuncRef, InstBuilder, InstructionData, Opcode, UserExternalName,
-    ValueList, types,
-};
+use cranelift_codegen::ir::{self, Block, BlockArg, Inst, InstBuilder, types};
 
-use super::{Callee, Emitter, PROGRAM_NAMESPACE, check_same_type, import};
-use crate::native::function::signature;
-use crate::native::{FunctionId, Lane, Value};
+use super::isolate::LeafLoop;
+use super::{Emitter, check_same_type};
+use crate::native::{Lane, Value};
 
 /// The function's body, or an open loop or branch.
 pub(super) struct Level {
@@ -26,6 +23,7 @@ enum Construct {
     /// `exit` comes with the test, and has the scope of the values made before it.
     Loop {
         head: Block,
+        start: LoopStart,
         carried: Vec<Value>,
         exit: Option<(Block, u32)>,
     },
@@ -36,6 +34,13 @@ enum Construct {
         join: Block,
         results: Vec<Value>,
     },
+}
+
+/// The jump into a loop, and how many calls and leaf loops came before it.
+struct LoopStart {
+    jump: Inst,
+    calls: usize,
+    leaf_loops: usize,
 }
 
 /// A set of values that become unusable together.
@@ -59,11 +64,12 @@ impl Emitter {
     /// Opens a loop, and gives the carried values at the head of an iteration.
     pub(crate) fn begin_loop(&mut self, initial: &[Value]) -> Vec<Value> {
         let head = self.new_block();
-        self.jump(head, initial);
+        let jump = self.jump(head, initial);
+        let start = LoopStart { jump, calls: self.call_count, leaf_loops: self.leaf_loops.len() };
         let Level { floor, is_rare, .. } = self.levels[self.depth()];
         let scope = self.new_scope(self.levels.len());
         let carried = self.block_parameters(head, initial, scope);
-        let construct = Construct::Loop { head, carried: carried.clone(), exit: None };
+        let construct = Construct::Loop { head, start, carried: carried.clone(), exit: None };
         self.levels.push(Level { block: head, scope, floor, is_rare, construct });
         self.enter(head);
         carried
@@ -86,10 +92,15 @@ impl Emitter {
 
     /// Closes a loop, with the carried values of the next iteration.
     pub(crate) fn end_loop(&mut self, next: &[Value]) {
-        let Construct::Loop { head, carried, exit: Some((after, head_scope)) } = self.construct()
+        let Construct::Loop { head, start, carried, exit: Some((after, head_scope)) } =
+            self.construct()
         else {
             panic!("no loop with a test is open");
         };
+        if start.calls == self.call_count && !self.levels[self.depth()].is_rare {
+            self.leaf_loops.truncate(start.leaf_loops);
+            self.leaf_loops.push(LeafLoop { entry: start.jump, head, after });
+        }
         self.close_level(head, next, &carried);
         self.scopes[head_scope as usize] = Scope::MergedInto(self.levels[self.depth()].scope);
         self.enter(after);
@@ -129,34 +140,6 @@ impl Emitter {
         self.close_level(join, else_results, &results);
         self.enter(join);
         results
-    }
-
-    /// Calls a function of the program, and gives its status if it has one.
-    pub(crate) fn call(&mut self, callee: FunctionId, arguments: &[Value]) -> Option<Value> {
-        assert_eq!(arguments.len(), callee.parameters);
-        let func_ref = self.function_ref(callee);
-        let args = self.value_list(arguments.iter());
-        let call = InstructionData::Call { opcode: Opcode::Call, args, func_ref };
-        let inst = self.ordered(call, types::INVALID);
-        self.function.ir.dfg.inst_results(inst).first().map(|&raw| Value::new(raw, Lane::I32, 1))
-    }
-
-    /// Calls an `extern "C"` function that takes `I64`s and returns an `I32` status.
-    pub(crate) fn call_address(&mut self, address: usize, arguments: &[Value]) -> Value {
-        assert!(!self.is_wide(), "a wide function is a leaf");
-        let address = self.int(Lane::I64, 1, address as i64);
-        let ir = &mut self.function.ir;
-        let signature = signature(arguments.len(), true, ir.signature.call_conv);
-        let sig_ref = ir.import_signature(signature);
-        let args = self.value_list([&address].into_iter().chain(arguments));
-        let call = InstructionData::CallIndirect { opcode: Opcode::CallIndirect, args, sig_ref };
-        Value::new(self.place_value(call, types::I64, self.depth()), Lane::I32, 1)
-    }
-
-    pub(crate) fn function_address(&mut self, function: FunctionId) -> Value {
-        let func_ref = self.function_ref(function);
-        let data = InstructionData::FuncAddr { opcode: Opcode::FuncAddr, func_ref };
-        Value::new(self.place_value(data, types::I64, self.depth()), Lane::I64, 1)
     }
 
     /// Returns an `I32` status from this function if it is not zero, which is taken to be rare.
@@ -266,9 +249,9 @@ impl Emitter {
         FuncCursor::new(&mut self.function.ir).at_bottom(block)
     }
 
-    fn jump(&mut self, target: Block, arguments: &[Value]) {
+    fn jump(&mut self, target: Block, arguments: &[Value]) -> Inst {
         let arguments: Vec<BlockArg> = arguments.iter().map(|value| value.raw.into()).collect();
-        self.cursor().ins().jump(target, &arguments);
+        self.cursor().ins().jump(target, &arguments)
     }
 
     fn branch(&mut self, condition: Value, if_set: Block, if_clear: Block) {
@@ -277,18 +260,5 @@ impl Emitter {
             Some(inverse) => self.cursor().ins().brif(inverse.raw, if_clear, &[], if_set, &[]),
             None => self.cursor().ins().brif(condition.raw, if_set, &[], if_clear, &[]),
         };
-    }
-
-    fn value_list<'a>(&mut self, values: impl Iterator<Item = &'a Value>) -> ValueList {
-        ValueList::from_iter(values.map(|value| value.raw), &mut self.function.ir.dfg.value_lists)
-    }
-
-    fn function_ref(&mut self, id: FunctionId) -> FuncRef {
-        assert!(!self.is_wide(), "a wide function is a leaf");
-        let ir = &mut self.function.ir;
-        *self.callees.entry(Callee::Program(id)).or_insert_with(|| {
-            let signature = signature(id.parameters, id.returns_status, ir.signature.call_conv);
-            import(ir, UserExternalName::new(PROGRAM_NAMESPACE, id.index), signature)
-        })
     }
 }

@@ -3,12 +3,14 @@
 //! Pure operations are folded, numbered, and hoisted out of loops as they are made, so Cranelift's
 //! own optimizer never runs. What a back end lacks is expanded here from what it has.
 
+mod call;
 mod constants;
 mod control;
 mod convert;
 mod divide;
 mod float;
 mod integer;
+mod isolate;
 mod lanes;
 mod load;
 mod logic;
@@ -54,6 +56,9 @@ pub(crate) struct Emitter {
     shuffles: FxHashMap<[u8; 16], ir::Immediate>,
     /// The cold block that returns its parameter.
     failure: Option<Block>,
+    call_count: usize,
+    /// The outermost loops that make no call.
+    leaf_loops: Vec<isolate::LeafLoop>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -103,11 +108,16 @@ impl Emitter {
             callees: FxHashMap::default(),
             shuffles: FxHashMap::default(),
             failure: None,
+            call_count: 0,
+            leaf_loops: Vec::new(),
         }
     }
 
     pub(super) fn into_function(mut self) -> (FunctionId, Function) {
         assert!(self.levels.is_empty(), "the function was not finished");
+        if self.call_count > 0 && !self.leaf_loops.is_empty() {
+            isolate::isolate(&mut self.function.ir, &self.leaf_loops);
+        }
         sweep::sweep(&mut self.function);
         (self.id, self.function)
     }

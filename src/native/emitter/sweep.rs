@@ -25,6 +25,7 @@ pub(super) fn sweep(function: &mut Function) {
                 continue;
             }
             if function.backend == Backend::Stock {
+                order_factors(function, inst, &used);
                 copy_constants(function, inst);
             }
             for value in function.ir.dfg.inst_values(inst) {
@@ -34,6 +35,18 @@ pub(super) fn sweep(function: &mut Function) {
                 }
             }
         }
+    }
+}
+
+/// On x86, Cranelift overwrites the first factor of a fused product, and copies it if it is still
+/// needed. So the second goes first if it is a constant, or is not used later; being the newer of
+/// the two, it is also the less likely to be a loop's invariant.
+fn order_factors(function: &mut Function, inst: Inst, used_later: &[bool]) {
+    if let InstructionData::Ternary { opcode: Opcode::Fma, args: [_, second, _] } =
+        function.ir.dfg.insts[inst]
+        && (function.is_constant(second) || !used_later[second.as_u32() as usize])
+    {
+        function.ir.dfg.inst_args_mut(inst).swap(0, 1);
     }
 }
 

@@ -209,3 +209,28 @@ fn constants_are_right_in_registers_in_memory_and_in_rare_branches() {
         }
     }
 }
+
+#[test]
+fn a_loop_between_calls_carries_its_floats() {
+    extern "C" fn succeed() -> i32 {
+        0
+    }
+    let target = Target::host(Some(InstructionSet::Portable)).unwrap();
+    let kernel = Kernel::new(&target, |e, [input, output, end]| {
+        let initial = [load(e, Lane::F32, input, 0, 1), load(e, Lane::F32, input, 0, 4)];
+        let [zero, one] = [0, 1].map(|value| e.int(Lane::I64, 1, value));
+        e.call_address(succeed as *const () as usize, &[]);
+        let carried = e.begin_loop(&[zero, initial[0], initial[1]]);
+        let more = e.compare_int(IntCondition::Lt, carried[0], end);
+        e.exit_unless(more);
+        let next =
+            [e.add(carried[0], one), e.add(carried[1], initial[0]), e.mul(carried[2], initial[1])];
+        e.end_loop(&next);
+        e.call_address(succeed as *const () as usize, &[]);
+        store(e, output, 0, carried[1]);
+        store(e, output, 1, carried[2]);
+    });
+    let mut output = [0f32; 5];
+    kernel.run(&[2f32, 3.0, 4.0, 5.0], &mut output, 2);
+    assert_eq!(output, [6.0, 8.0, 27.0, 64.0, 125.0]);
+}

@@ -98,3 +98,29 @@ fn code_is_never_writable_and_is_unmapped_when_dropped() {
     // Other tests hold some code of their own meanwhile; a leak would be 10,000 pages.
     assert!(mappings.iter().map(|(range, _)| range.len()).sum::<usize>() < 20 << 20);
 }
+
+#[test]
+fn a_rare_call_keeps_every_register() {
+    const COUNT: usize = 14;
+    extern "C" fn overwrite_registers(output: &mut [f64; COUNT + 1], a: i64, b: i64) -> i32 {
+        // Code of our own is sure to use every register, where Rust's might not.
+        let kernel = Kernel::new(&Target::host(None).unwrap(), |e, [input, output, _]| {
+            let values: Vec<_> = (0..32).map(|i| load(e, Lane::F64, input, i, 2)).collect();
+            values.into_iter().rev().for_each(|value| store(e, output, 0, value));
+        });
+        kernel.run(&[-1.0; 33], &mut [0.0; 2], 0);
+        output[COUNT] = (a * 10 + b) as f64;
+        0
+    }
+    let target = Target::host(Some(InstructionSet::Portable)).unwrap();
+    let kernel = Kernel::new(&target, |e, [input, output, number]| {
+        let values: Vec<_> = (0..COUNT).map(|i| load(e, Lane::F64, input, i, 1)).collect();
+        let two = e.int(Lane::I64, 1, 2);
+        e.call_rarely(overwrite_registers as *const () as usize, [output, number, two]);
+        values.into_iter().enumerate().for_each(|(i, value)| store(e, output, i, value));
+    });
+    let input: Vec<_> = (0..COUNT).map(|i| i as f64).collect();
+    let mut output = [0.0; COUNT + 1];
+    kernel.run(&input, &mut output, 4);
+    assert_eq!((&output[..COUNT], output[COUNT]), (&input[..], 42.0));
+}
