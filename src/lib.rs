@@ -26,7 +26,7 @@ pub use device::{
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{
     BoundExecutable, Executable, ExecutionInput, ExecutionOutput, ExecutionProfile, InputInfo,
-    NameMatch, OutputInfo, PendingExecution, RunOptions, Signature, compile,
+    NameMatch, OutputInfo, PendingExecution, RunOptions, Signature, Stage, compile, inspect,
 };
 pub use formats::{Snapshot, arrays};
 pub use hlo::{

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Executable;
 use super::program::{Common, Program};
+use super::{Executable, Signature};
 use crate::context::{CompileOptions, RunContext};
 use crate::error::Result;
 use crate::hlo::HloModule;
@@ -18,10 +18,7 @@ pub(super) fn compile(
     options: &CompileOptions,
     start: Instant,
 ) -> Result<Arc<dyn Executable>> {
-    let target = Target::host(Some(options.instruction_set()?))?;
-    module.aliases = common.signature.aliases();
-    module.buffer_donors.clear();
-    passes::optimize(&mut module, &pass_options(options)?)?;
+    let target = optimize(&mut module, &common.signature, options)?;
     if let Some(dumper) = &common.dumper {
         dumper.write("cpu_after_optimizations.txt", module.to_string())?;
     }
@@ -31,6 +28,18 @@ pub(super) fn compile(
     }
     let common = Common { compile_time: start.elapsed(), ..common };
     super::compile::finish(JitExecutable { common, code }, options)
+}
+
+/// Runs the passes, and returns the target that they assumed.
+pub(super) fn optimize(
+    module: &mut HloModule,
+    signature: &Signature,
+    options: &CompileOptions,
+) -> Result<Target> {
+    module.aliases = signature.aliases();
+    module.buffer_donors.clear();
+    passes::optimize(module, &pass_options(options)?)?;
+    Target::host(Some(options.instruction_set()?))
 }
 
 pub(crate) fn pass_options(options: &CompileOptions) -> Result<PassOptions<'static>> {

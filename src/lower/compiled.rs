@@ -18,7 +18,7 @@ pub(crate) struct Lowered {
     pub(crate) program: Program,
     entry: FunctionId,
     routines: Vec<(Box<dyn Routine>, Option<FunctionId>)>,
-    plan: Plan,
+    pub(crate) plan: Plan,
     arena_bytes: usize,
 }
 

@@ -11,4 +11,4 @@ mod routines;
 mod scalar;
 mod table;
 
-pub(crate) use compiled::{Compiled, compile};
+pub(crate) use compiled::{Compiled, Lowered, compile};

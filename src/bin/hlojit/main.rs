@@ -5,6 +5,7 @@ mod bench;
 mod check;
 mod devices;
 mod flags;
+mod inspect;
 mod replay;
 mod results;
 mod run;
@@ -32,6 +33,8 @@ enum Command {
     Run(run::Run),
     /// Time a module's compilation and execution
     Bench(bench::Bench),
+    /// Show a module at a stage of its compilation
+    Inspect(inspect::Inspect),
     /// Compare the JIT with the interpreter, and name the pass or kernel at fault
     Check(check::Check),
     /// Run a snapshot again, and compare the result with the stored one
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Inspect(inspect) => inspect.run(),
         Command::Check(check) => check.run(),
         Command::Replay(replay) => replay.run(),
     };

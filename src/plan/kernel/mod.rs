@@ -88,7 +88,8 @@ impl<'m> Draft<'m> {
                 .count()
         };
         let is_innermost = axes == self.nest.loops.len();
-        if axes > 1 && is_innermost && divides(&nest) > divides(&self.nest) {
+        if axes > 1 && is_innermost && divides(&nest) > divides(&self.nest) && !reduces_rows(&nest)
+        {
             return None;
         }
         Some(self.finish(region, nest, Some(rows)))
@@ -131,4 +132,16 @@ impl<'m> Draft<'m> {
             && Bounds::below(size / rows).contains(nest.bounds(&in_row));
         if stays_in_row { Reading::SameRow } else { Reading::Anywhere }
     }
+}
+
+/// Whether a reduction reads long contiguous runs, so that the lanes need not follow the nest's loops.
+fn reduces_rows(nest: &Nest) -> bool {
+    const LONG_RUN: usize = 32;
+    nest.nodes.iter().any(|node| {
+        let Operation::Load { offset, .. } = &node.operation else { return false };
+        offset.terms.iter().any(|&(id, step)| {
+            let is_reduced = nest[id].operation == Operation::Variable && !nest.loops.contains(&id);
+            is_reduced && step == 1 && nest.extent(id) >= LONG_RUN
+        })
+    })
 }

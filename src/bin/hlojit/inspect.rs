@@ -1,0 +1,52 @@
+//! `hlojit inspect`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+use hlojit::{CompileOptions, HloModule, Result, Stage};
+
+use crate::terminal;
+
+#[derive(Args)]
+pub struct Inspect {
+    /// The module, in any form that `run` takes
+    module: PathBuf,
+    /// How far to compile it
+    #[arg(long, value_enum, default_value_t = StageName::Signature)]
+    stage: StageName,
+    /// Round after every operation: no fused multiply-add, and no excess precision
+    #[arg(long)]
+    strict: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum StageName {
+    /// The names and shapes of the inputs and outputs
+    Signature,
+    /// The module as it was read
+    Hlo,
+    /// The module after the passes
+    Optimized,
+    /// The kernels and their buffers
+    Plan,
+    /// Cranelift IR
+    Clif,
+    /// Machine code
+    Asm,
+}
+
+impl Inspect {
+    pub fn run(self) -> Result<()> {
+        let stage = match self.stage {
+            StageName::Signature => Stage::Signature,
+            StageName::Hlo => Stage::Hlo,
+            StageName::Optimized => Stage::Optimized,
+            StageName::Plan => Stage::Plan,
+            StageName::Clif => Stage::Clif,
+            StageName::Asm => Stage::Assembly,
+        };
+        let options = CompileOptions::new().with_strict(self.strict);
+        let text = hlojit::inspect(HloModule::from_file(&self.module)?, stage, &options)?;
+        terminal::print(text.trim_end())
+    }
+}
