@@ -140,8 +140,18 @@ impl<'a> Execution<'a> {
             let [a, b, c] = plan.batches.offsets(batch);
             let (a, b, c) =
                 (self.a.wrapping_offset(a), self.b.wrapping_offset(b), self.c.wrapping_offset(c));
-            let panel =
-                Panel { a, a_rows, a_steps, b, b_steps, c, c_rows, last_lanes, accumulate: false };
+            let panel = Panel {
+                a,
+                a_rows,
+                a_steps,
+                b,
+                b_steps,
+                unpacked_b: None,
+                c,
+                c_rows,
+                last_lanes,
+                accumulate: false,
+            };
             // SAFETY: the tables hold offsets of elements of the arrays, whose columns are adjacent.
             unsafe { multiply(&panel, &mut Lookahead::default()) };
         }
@@ -248,8 +258,10 @@ impl<'a> Execution<'a> {
         let c_is_dense = plan.columns.run(C, lane_bytes) == plan.columns.size;
 
         let panel_bytes = steps * width * lane_bytes + CACHE_LINE;
-        if let Some(packing) = plan.b.packing {
-            assert!(b_columns.len().div_ceil(width) * panel_bytes <= buffers.packed_b.len());
+        let panels = b_columns.len().div_ceil(width);
+        assert!(plan.b.packing.is_none() || panels * panel_bytes <= buffers.packed_b.len());
+        let first_tile_packs = plan.tiles_can_pack && piece.rows.len() >= TILE_ROWS;
+        if let Some(packing) = plan.b.packing.filter(|_| !first_tile_packs) {
             let target = buffers.packed_b.as_mut_ptr();
             let block = Block {
                 packing,
@@ -298,18 +310,31 @@ impl<'a> Execution<'a> {
 
             for (index, c_columns) in c_columns.chunks(width).enumerate() {
                 let first_column = piece.columns.start + index * width;
+                let in_place = (b.wrapping_offset(b_columns[index * width]), b_terms);
+                let unpacked_b =
+                    (first_tile_packs && first_row == piece.rows.start).then_some(in_place);
                 let (b, b_steps) = match plan.b.packing {
                     Some(_) => (
-                        buffers.packed_b[index * panel_bytes..].as_ptr(),
+                        buffers.packed_b[index * panel_bytes..].as_mut_ptr().cast_const(),
                         &buffers.packed_steps[B][..steps],
                     ),
-                    None => (b.wrapping_offset(b_columns[index * width]), b_terms),
+                    None => in_place,
                 };
                 let (multiply, last_lanes) = plan.microkernel(c_columns.len());
                 let a = a.wrapping_add(if plan.lanewise { first_column * lane_bytes } else { 0 });
                 let c = self.c.wrapping_offset(batch[C] + c_columns[0]);
-                let mut panel =
-                    Panel { a, a_rows, a_steps, b, b_steps, c, c_rows, last_lanes, accumulate };
+                let mut panel = Panel {
+                    a,
+                    a_rows,
+                    a_steps,
+                    b,
+                    b_steps,
+                    unpacked_b,
+                    c,
+                    c_rows,
+                    last_lanes,
+                    accumulate,
+                };
 
                 let is_staged = !is_split
                     && !c_is_dense

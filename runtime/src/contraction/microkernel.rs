@@ -27,6 +27,9 @@ pub(super) struct Panel<'a> {
     pub b: *const u8,
     /// As long as `a_steps`.
     pub b_steps: &'a [isize],
+    /// Where `b` has yet to be packed from, with the offsets of its rows. The first tile, which must
+    /// be whole, then packs it on the way, in time that the multiplications take anyway.
+    pub unpacked_b: Option<(*const u8, &'a [isize])>,
     pub c: *mut u8,
     /// As long as `a_rows`.
     pub c_rows: &'a [isize],
@@ -81,15 +84,19 @@ pub(super) unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: u
         unreachable!();
     }
     let mut row = 0;
+    if !A::PAIRED && MODE != LANEWISE && panel.unpacked_b.is_some() {
+        // SAFETY: the caller's promise.
+        row = unsafe { tile::<A, TILE_ROWS, VECTORS, MODE, true>(panel, 0, lookahead) };
+    }
     while row < panel.a_rows.len() {
         // SAFETY: each tile has no more rows than are left.
         row += unsafe {
             match panel.a_rows.len() - row {
-                1 => tile::<A, 1, VECTORS, MODE>(panel, row, lookahead),
-                2 => tile::<A, 2, VECTORS, MODE>(panel, row, lookahead),
-                3 | 7 | 9 => tile::<A, 3, VECTORS, MODE>(panel, row, lookahead),
-                4 | 5 | 8 => tile::<A, 4, VECTORS, MODE>(panel, row, lookahead),
-                _ => tile::<A, TILE_ROWS, VECTORS, MODE>(panel, row, lookahead),
+                1 => tile::<A, 1, VECTORS, MODE, false>(panel, row, lookahead),
+                2 => tile::<A, 2, VECTORS, MODE, false>(panel, row, lookahead),
+                3 | 7 | 9 => tile::<A, 3, VECTORS, MODE, false>(panel, row, lookahead),
+                4 | 5 | 8 => tile::<A, 4, VECTORS, MODE, false>(panel, row, lookahead),
+                _ => tile::<A, TILE_ROWS, VECTORS, MODE, false>(panel, row, lookahead),
             }
         };
     }
@@ -99,7 +106,13 @@ pub(super) unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: u
 // Index loops over arrays of registers are what the compiler unrolls without fail.
 #[expect(clippy::needless_range_loop)]
 #[inline(always)]
-unsafe fn tile<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MODE: usize>(
+unsafe fn tile<
+    A: Arithmetic,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const MODE: usize,
+    const PACKS: bool,
+>(
     panel: &Panel,
     first_row: usize,
     lookahead: &mut Lookahead,
@@ -131,9 +144,9 @@ unsafe fn tile<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MOD
                 pause = steps.min(step + STEPS_PER_PREFETCH);
             }
             // Only the tile that does most of the work is worth the code of unrolling.
-            while MODE == WHOLE && ROWS == TILE_ROWS && step + UNROLL <= pause {
+            while !PACKS && MODE == WHOLE && ROWS == TILE_ROWS && step + UNROLL <= pause {
                 for ahead in 0..UNROLL {
-                    add_term::<A, ROWS, VECTORS, MODE>(
+                    add_term::<A, ROWS, VECTORS, MODE, PACKS>(
                         &mut sums,
                         panel,
                         &a_rows,
@@ -144,7 +157,7 @@ unsafe fn tile<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MOD
                 step += UNROLL;
             }
             while step < pause {
-                add_term::<A, ROWS, VECTORS, MODE>(&mut sums, panel, &a_rows, step, mask);
+                add_term::<A, ROWS, VECTORS, MODE, PACKS>(&mut sums, panel, &a_rows, step, mask);
                 step += 1;
             }
         }
@@ -176,7 +189,13 @@ unsafe fn tile<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MOD
 
 #[expect(clippy::needless_range_loop)]
 #[inline(always)]
-unsafe fn add_term<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const MODE: usize>(
+unsafe fn add_term<
+    A: Arithmetic,
+    const ROWS: usize,
+    const VECTORS: usize,
+    const MODE: usize,
+    const PACKS: bool,
+>(
     sums: &mut [[A::Vector; VECTORS]; ROWS],
     panel: &Panel,
     a_rows: &[*const u8; ROWS],
@@ -189,7 +208,15 @@ unsafe fn add_term<A: Arithmetic, const ROWS: usize, const VECTORS: usize, const
         let b_row = panel.b.wrapping_offset(*panel.b_steps.get_unchecked(step));
         let mut b = [A::Vector::zero(); VECTORS];
         for vector in 0..VECTORS {
-            b[vector] = load::<A::Vector, VECTORS, MODE>(b_row, vector, mask);
+            if PACKS {
+                let (source, steps) = panel.unpacked_b.unwrap_unchecked();
+                let source = source.wrapping_offset(*steps.get_unchecked(step));
+                prefetch(source.wrapping_add((VECTORS + vector) * A::Vector::BYTES));
+                b[vector] = load::<A::Vector, VECTORS, MODE>(source, vector, mask);
+                b[vector].store(b_row.cast_mut().add(vector * A::Vector::BYTES));
+            } else {
+                b[vector] = load::<A::Vector, VECTORS, MODE>(b_row, vector, mask);
+            }
         }
         for row in 0..ROWS {
             let a_row = a_rows[row].wrapping_offset(a_step);

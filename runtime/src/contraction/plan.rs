@@ -35,6 +35,8 @@ pub(super) struct Plan {
     pub complex: bool,
     pub a: Operand,
     pub b: Operand,
+    /// Whether packing `B` is a plain copy, which the microkernel can make as it reads.
+    pub tiles_can_pack: bool,
     pub batches: Space,
     pub rows: Space,
     pub columns: Space,
@@ -130,6 +132,7 @@ impl Plan {
             complex,
             a,
             b,
+            tiles_can_pack: false,
             batches: Space::new(select(false, Some(true))),
             rows: Space::new(select(false, Some(false))),
             columns: Space::new(select(true, None).chain(parts([0, part, part]))),
@@ -208,6 +211,7 @@ impl Plan {
         let (b_packing, b_cost) = self.cheapest_packing(&self.columns, B, self.b.element_bytes);
         self.a.packing = (!a_in_place).then_some(a_packing);
         self.b.packing = (!b_in_place).then_some(b_packing);
+        self.tiles_can_pack = b_is_usable && !b_in_place && !self.lanewise;
 
         let vectors = columns.div_ceil(lanes) as f64;
         let panels = columns.div_ceil(self.kernels.panel_width());
