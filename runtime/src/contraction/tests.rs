@@ -178,8 +178,24 @@ fn the_bits_do_not_depend_on_the_thread_count() {
             |length| (0..length).map(|_| [random.below(999) as f64 / 7.0, 0.0]).collect::<Vec<_>>();
         let (lhs, rhs) = (fractions(einsum.lengths[0]), fractions(einsum.lengths[1]));
         let run = |threads| einsum.run(InstructionSet::best(), TYPES[0], [&lhs, &rhs], threads);
-        assert!(run(1) == run(2) && run(1) == run(7));
+        let alone = run(1);
+        assert!([2, 7, 40].into_iter().all(|threads| run(threads) == alone));
     }
+}
+
+#[test]
+fn a_cancelled_product_says_so() {
+    let einsum = Einsum::new("ac,cb,ab", &[60, 60, 60]);
+    let contraction =
+        Contraction::new(InstructionSet::best(), TYPES[0], &einsum.outputs, &einsum.sums).unwrap();
+    let (operand, mut result, cancellation) = ([1f32; 3600], [0f32; 3600], Cancellation::new());
+    cancellation.cancel();
+    let (operands, workers) = ([operand.as_ptr().cast(); 2], Workers::serial(&cancellation));
+    // SAFETY: the arrays have the planned sizes, and so short a sum needs no workspace.
+    let outcome = unsafe {
+        contraction.run(operands, result.as_mut_ptr().cast(), std::ptr::null_mut(), &workers)
+    };
+    assert_eq!((outcome, result[0]), (Err(Interrupted::Cancelled), 0.0));
 }
 
 #[test]
