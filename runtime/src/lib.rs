@@ -3,6 +3,7 @@
 //! They see pointers, sizes, strides and callbacks, and know neither HLO nor Cranelift. This crate
 //! is an implementation detail of `hlojit`, which pins its exact version.
 
+mod cache;
 pub mod collective;
 mod contraction;
 mod convolution;
@@ -19,5 +20,5 @@ pub use contraction::{Axis, Contraction, Scalar};
 pub use convolution::{Convolution, WindowAxis};
 pub use fft::{Fft, FftKind};
 pub use isa::{InstructionSet, UnknownInstructionSet};
-pub use sort::{Encoding, Precedes, Sort, TopK};
+pub use sort::{Encoding, Precedes, Sort, SortedArray, TopK};
 pub use threads::{Cancellation, Interrupted, ThreadPool, Workers, default_thread_count};

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::microkernel::{CACHE_LINE, Lookahead, Panel, STEPS_PER_PREFETCH, TILE_ROWS};
+use super::microkernel::{Lookahead, Panel, STEPS_PER_PREFETCH, TILE_ROWS};
 use super::pack::{Block, Packing, rotate_odd_rows, run_length};
 use super::plan::{BLOCK_BYTES, GROUP_ROWS, MAX_BLOCK_COLUMNS, MAX_BLOCK_TERMS, Plan};
 use super::schedule::{Piece, Schedule};
 use super::space::{A, B, C, Space, fill_evenly};
+use crate::cache::CACHE_LINE;
 use crate::threads::with_thread_block;
 use crate::{Interrupted, Workers};
 

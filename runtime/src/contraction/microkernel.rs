@@ -3,13 +3,13 @@
 //! Addresses are sums of byte offsets from tables, which cost next to nothing beside the
 //! multiplications, so the same loop reads packed blocks, strided matrices and convolution windows.
 
-use super::vector::{Arithmetic, Vector, prefetch};
+use super::vector::{Arithmetic, Vector};
+use crate::cache::{CACHE_LINE, prefetch};
 
 /// The rows of a whole tile.
 pub(super) const TILE_ROWS: usize = 6;
 /// The steps of the sum between two rounds of prefetching.
 pub(super) const STEPS_PER_PREFETCH: usize = 16;
-pub(super) const CACHE_LINE: usize = 64;
 const UNROLL: usize = 4;
 
 /// An element of `a` multiplies a row of `b`, which is a whole number of vectors.

@@ -2,8 +2,8 @@
 
 use std::ops::Neg;
 
-use super::microkernel::CACHE_LINE;
-use super::vector::{Arithmetic, MAX_LANES, Source, Vector, prefetch};
+use super::vector::{Arithmetic, MAX_LANES, Source, Vector};
+use crate::cache::{CACHE_LINE, prefetch};
 
 /// How many terms ahead a copy prefetches. Rows are too short for the processor to learn them.
 const PREFETCH_TERMS: usize = 8;

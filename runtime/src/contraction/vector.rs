@@ -208,16 +208,3 @@ portable_sources! {
     i8 => Wrapping<i32>: |value| Wrapping(value.into());
     u8 => Wrapping<i32>: |value| Wrapping(value.into());
 }
-
-/// Asks for the cache line at `address`, which need not be valid, to be brought near.
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64, and a prefetch never faults.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
-}

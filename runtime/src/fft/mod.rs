@@ -15,6 +15,7 @@ use num_complex::Complex;
 use real::RealTransform;
 use rustfft::{FftDirection, FftNum, FftPlanner};
 
+use crate::cache::{CACHE_LINE, prefetch};
 use crate::rows::{Rows, Shared};
 use crate::{Interrupted, Workers};
 
@@ -22,6 +23,8 @@ use crate::{Interrupted, Workers};
 const STRIP: usize = 16;
 /// The gap between gathered columns, which keeps them out of each other's cache sets.
 const GAP: usize = 8;
+/// How far down a strip its rows are prefetched.
+const PREFETCH_ROWS: usize = 12;
 
 /// Short rows are transformed in groups of about this many points.
 const GROUP_POINTS: usize = 512;
@@ -278,24 +281,22 @@ impl<T: FftNum + Pod> ColumnPass<T> {
             let (input, result) = arrays.get();
             // SAFETY: the strip's elements are in both arrays, and `columns` holds as many.
             unsafe {
-                transpose(
-                    input.add(start),
-                    [width, 1],
+                exchange::<_, true>(
+                    input.add(start).cast_mut(),
+                    width,
                     columns.as_mut_ptr(),
-                    [1, pitch],
-                    height,
-                    count,
+                    pitch,
+                    [height, count],
                 );
                 for column in columns.chunks_mut(pitch) {
                     self.transform.process_with_scratch(&mut column[..height], scratch);
                 }
-                transpose(
-                    columns.as_ptr(),
-                    [1, pitch],
+                exchange::<_, false>(
                     result.add(start),
-                    [width, 1],
-                    height,
-                    count,
+                    width,
+                    columns.as_mut_ptr(),
+                    pitch,
+                    [height, count],
                 );
             }
         };
@@ -304,30 +305,45 @@ impl<T: FftNum + Pod> ColumnPass<T> {
     }
 }
 
-/// Copies a strip between two arrays, given their strides along its rows and its columns.
+/// Copies a strip of an array with rows `width` apart to, or from, columns `pitch` apart.
+///
+/// Blocks of two rows and two columns become vector shuffles.
 #[inline(always)]
-unsafe fn transpose<T>(
-    from: *const T,
-    from_strides: [usize; 2],
-    to: *mut T,
-    to_strides: [usize; 2],
-    rows: usize,
-    columns: usize,
+unsafe fn exchange<T: Copy, const GATHER: bool>(
+    array: *mut T,
+    width: usize,
+    columns: *mut T,
+    pitch: usize,
+    [height, count]: [usize; 2],
 ) {
-    let copy = |columns: usize| {
-        for row in 0..rows {
-            for column in 0..columns {
-                // SAFETY: the caller vouches for every element of the strip.
-                unsafe {
-                    let from = from.add(row * from_strides[0] + column * from_strides[1]);
-                    from.copy_to_nonoverlapping(
-                        to.add(row * to_strides[0] + column * to_strides[1]),
-                        1,
-                    );
-                }
+    let ends = |row: usize, column: usize| {
+        let pair = [
+            (array.wrapping_add(row * width + column), width),
+            (columns.wrapping_add(column * pitch + row), pitch),
+        ];
+        if GATHER { pair } else { [pair[1], pair[0]] }
+    };
+    let block_rows = if count == STRIP { height - height % 2 } else { 0 };
+    // SAFETY: the caller vouches for every element of the strip, at both ends.
+    unsafe {
+        for row in (0..block_rows).step_by(2) {
+            for column in (0..=STRIP).step_by(CACHE_LINE / size_of::<T>()) {
+                prefetch(array.wrapping_add((row + PREFETCH_ROWS) * width + column));
+                prefetch(array.wrapping_add((row + PREFETCH_ROWS + 1) * width + column));
+            }
+            for column in (0..STRIP).step_by(2) {
+                let [(from, from_stride), (to, to_stride)] = ends(row, column);
+                let ([a, b], [c, d]) =
+                    (from.cast::<[T; 2]>().read(), from.add(from_stride).cast::<[T; 2]>().read());
+                to.cast::<[T; 2]>().write([a, c]);
+                to.add(to_stride).cast::<[T; 2]>().write([b, d]);
             }
         }
-    };
-    // A constant width unrolls.
-    if columns == STRIP { copy(STRIP) } else { copy(columns) }
+        for row in block_rows..height {
+            for column in 0..count {
+                let [(from, _), (to, _)] = ends(row, column);
+                to.write(from.read());
+            }
+        }
+    }
 }

@@ -21,29 +21,41 @@ use crate::{Interrupted, Workers};
 /// Whether the element at position `left` of the whole arrays goes before the one at `right`.
 pub type Precedes<'a> = &'a (dyn Fn(usize, usize) -> bool + Sync);
 
+/// One of the arrays that a sort reorders.
+#[derive(Clone, Copy, Debug)]
+pub struct SortedArray {
+    /// A power of two up to 16.
+    pub element_bytes: usize,
+    /// Whether each element is known to be its position in its row, as an integer.
+    pub holds_positions: bool,
+}
+
 /// A plan for sorting each row of some arrays in one order.
 pub struct Sort {
     rows: Rows,
     /// The number of rows and their length.
     shape: [usize; 2],
-    element_bytes: Vec<usize>,
+    arrays: Vec<SortedArray>,
 }
 
 impl Sort {
-    /// There is an array for each of `element_bytes`, which are powers of two up to 16.
-    pub fn new(shape: [usize; 2], element_bytes: Vec<usize>) -> Self {
-        assert!(element_bytes.iter().all(|bytes| matches!(bytes, 1 | 2 | 4 | 8 | 16)));
+    /// `shape` is the number of rows and their length. There is at least one array.
+    pub fn new(shape: [usize; 2], arrays: Vec<SortedArray>) -> Self {
+        assert!(arrays.iter().all(|array| matches!(array.element_bytes, 1 | 2 | 4 | 8 | 16)));
         let [count, length] = shape;
-        let scratch_bytes = 2 * length * entry_bytes(element_bytes[0], length);
+        let scratch_bytes = 2 * length * entry_bytes(arrays[0].element_bytes, length);
         let rows = Rows::new(if length == 0 { 0 } else { count }, 30 * length, scratch_bytes);
-        Self { rows, shape, element_bytes }
+        Self { rows, shape, arrays }
     }
 
     /// The bytes of workspace that sorting needs, by keys or else by a comparator.
     pub fn workspace_bytes(&self, by_keys: bool) -> usize {
         match self.shape {
             [count, length] if by_keys && count > 0 && length >= PARTITION_FROM => {
-                partition::workspace_bytes(length, entry_bytes(self.element_bytes[0], length))
+                partition::workspace_bytes(
+                    length,
+                    entry_bytes(self.arrays[0].element_bytes, length),
+                )
             }
             _ => self.rows.workspace_bytes(),
         }
@@ -62,10 +74,10 @@ impl Sort {
         workspace: *mut u8,
         workers: &Workers,
     ) -> Result<(), Interrupted> {
-        assert_eq!(arrays.len(), 2 * self.element_bytes.len());
+        assert_eq!(arrays.len(), 2 * self.arrays.len());
         let (arrays, length) = (Shared::new(arrays), self.shape[1]);
         let Some(precedes) = precedes else {
-            let sort = match (self.element_bytes[0], entry_bytes(0, length)) {
+            let sort = match (self.arrays[0].element_bytes, entry_bytes(0, length)) {
                 (1, 8) => Self::sort_by_keys::<u8, u64>,
                 (1, _) => Self::sort_by_keys::<u8, u128>,
                 (2, 8) => Self::sort_by_keys::<u16, u64>,
@@ -83,7 +95,12 @@ impl Sort {
                 let (items, spare) = cast_slice_mut(scratch)[..2 * length].split_at_mut(length);
                 items.iter_mut().zip(row * length..).for_each(|(item, position)| *item = position);
                 let order = merge::sort(items, spare, precedes, workers);
-                self.permute(arrays.get(), 0, row * length, order.iter().copied());
+                self.permute(
+                    arrays.get(),
+                    0,
+                    [row, 0],
+                    order.iter().map(|item| item - row * length),
+                );
             })
         }
     }
@@ -106,16 +123,11 @@ impl Sort {
             };
             let emit = |row: usize, rank: usize, sorted: &[E]| {
                 let (arrays, start) = (arrays.get(), row * length);
-                let sorted_keys = arrays[self.element_bytes.len()].cast::<K>().add(start + rank);
+                let sorted_keys = arrays[self.arrays.len()].cast::<K>().add(start + rank);
                 for (index, entry) in sorted.iter().enumerate() {
                     sorted_keys.add(index).write(entry.key().as_());
                 }
-                self.permute(
-                    arrays,
-                    1,
-                    start + rank,
-                    sorted.iter().map(move |entry| start + entry.position()),
-                );
+                self.permute(arrays, 1, [row, rank], sorted.iter().map(|entry| entry.position()));
             };
             if length >= PARTITION_FROM {
                 return (0..count).try_for_each(|row| {
@@ -134,12 +146,13 @@ impl Sort {
         }
     }
 
-    /// Fills each result but the `skipped` first, from `start` on, with its input's elements at `order`.
+    /// Fills each result but the `skipped` first, from `rank` on in `row`, with its input's
+    /// elements at the positions of `order`.
     unsafe fn permute(
         &self,
-        arrays: &[*mut u8],
+        buffers: &[*mut u8],
         skipped: usize,
-        start: usize,
+        [row, rank]: [usize; 2],
         order: impl Iterator<Item = usize> + Clone,
     ) {
         unsafe fn gather<const BYTES: usize>(
@@ -153,11 +166,25 @@ impl Sort {
                 unsafe { to.add(rank).write(from.add(position).read()) };
             }
         }
-        let (inputs, results) = arrays.split_at(self.element_bytes.len());
-        for ((&input, &result), &bytes) in
-            inputs.iter().zip(results).zip(&self.element_bytes).skip(skipped)
+        unsafe fn number<T: Copy + 'static>(
+            _: *const u8,
+            to: *mut u8,
+            order: impl Iterator<Item = usize>,
+        ) where
+            usize: AsPrimitive<T>,
         {
-            let gather = match bytes {
+            for (rank, position) in order.enumerate() {
+                // SAFETY: it is within the row.
+                unsafe { to.cast::<T>().add(rank).write(position.as_()) };
+            }
+        }
+        let (inputs, results) = buffers.split_at(self.arrays.len());
+        for ((&input, &result), array) in inputs.iter().zip(results).zip(&self.arrays).skip(skipped)
+        {
+            let (bytes, start) = (array.element_bytes, row * self.shape[1]);
+            let fill = match bytes {
+                4 if array.holds_positions => number::<u32>,
+                8 if array.holds_positions => number::<u64>,
                 1 => gather::<1>,
                 2 => gather::<2>,
                 4 => gather::<4>,
@@ -165,7 +192,9 @@ impl Sort {
                 _ => gather::<16>,
             };
             // SAFETY: the promises of `run`'s caller.
-            unsafe { gather(input, result.add(start * bytes), order.clone()) };
+            unsafe {
+                fill(input.add(start * bytes), result.add((start + rank) * bytes), order.clone())
+            };
         }
     }
 }

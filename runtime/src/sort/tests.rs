@@ -14,7 +14,11 @@ fn argsort<K: Pod + PartialEq>(
     length: usize,
     precedes: Option<Precedes>,
 ) -> Vec<usize> {
-    let sort = Sort::new([keys.len() / length, length], vec![size_of::<K>(), size_of::<usize>()]);
+    let array = |element_bytes| SortedArray { element_bytes, holds_positions: false };
+    let sort = Sort::new(
+        [keys.len() / length, length],
+        vec![array(size_of::<K>()), array(size_of::<usize>())],
+    );
     let positions: Vec<usize> = (0..keys.len()).collect();
     let (mut sorted, mut order) = (keys.to_vec(), vec![usize::MAX; keys.len()]);
     let mut workspace = vec![0u128; sort.workspace_bytes(precedes.is_none()) / 16];

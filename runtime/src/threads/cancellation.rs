@@ -19,6 +19,7 @@ impl Cancellation {
     }
 
     /// Whether the flag is set.
+    #[inline]
     pub fn is_cancelled(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }

@@ -72,6 +72,7 @@ impl<'a> Workers<'a> {
     }
 
     /// Fails if the execution has been cancelled.
+    #[inline]
     pub fn check(&self) -> Result<(), Interrupted> {
         if self.cancellation.is_cancelled() { Err(Interrupted::Cancelled) } else { Ok(()) }
     }

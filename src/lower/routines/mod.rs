@@ -76,7 +76,8 @@ pub(crate) fn select(
             fft::plan(*fft_type, lengths, operand(0), instruction.array())?
         }
         &Op::Sort { dimension, comparator, .. } => {
-            let operands: Vec<_> = shapes().map(|shape| shape.expect_array()).collect();
+            let operands: Vec<_> =
+                instruction.operands.iter().map(|&id| &computation[id]).collect();
             Box::new(sort::plan(module, comparator, dimension, &operands)?)
         }
         &Op::TopK { k, largest } => Box::new(top_k::plan(k, largest, operand(0), isa)?),

@@ -1,11 +1,10 @@
 //! `sort` along the last dimension: by unsigned keys, or with a compiled comparator.
 
-use hlojit_runtime::{Precedes, Sort};
+use hlojit_runtime::{Precedes, Sort, SortedArray};
 
 use super::{Invocation, Routine, rows_of};
 use crate::error::{Error, Result};
-use crate::hlo::{Computation, ComputationId, Direction, HloModule, Op};
-use crate::shape::ArrayShape;
+use crate::hlo::{Computation, ComputationId, Direction, HloModule, Instruction, Op};
 
 pub(super) struct SortRoutine {
     sort: Sort,
@@ -17,16 +16,20 @@ pub(super) fn plan(
     module: &HloModule,
     comparator: ComputationId,
     dimension: usize,
-    operands: &[&ArrayShape],
+    operands: &[&Instruction],
 ) -> Result<SortRoutine> {
-    if dimension + 1 != operands[0].rank() {
+    let first = operands[0].array();
+    if dimension + 1 != first.rank() {
         return Err(Error::internal("the sort routine takes only the last dimension"));
     }
-    let element_bytes = operands.iter().map(|operand| operand.element_type().byte_size()).collect();
-    let has_keys =
-        operands[0].element_type().is_unsigned_integer() && is_less_than(&module[comparator]);
+    let array = |operand: &&Instruction| {
+        let ty = operand.array().element_type();
+        let holds_positions = ty.is_integer() && operand.op == Op::Iota { dimension };
+        SortedArray { element_bytes: ty.byte_size(), holds_positions }
+    };
+    let has_keys = first.element_type().is_unsigned_integer() && is_less_than(&module[comparator]);
     Ok(SortRoutine {
-        sort: Sort::new(rows_of(operands[0]), element_bytes),
+        sort: Sort::new(rows_of(first), operands.iter().map(array).collect()),
         comparator: (!has_keys).then_some(comparator),
     })
 }
