@@ -47,3 +47,34 @@ pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) ->
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::native::Target;
+
+    #[test]
+    fn modules_compile_to_aarch64_machine_code() {
+        let options = CompileOptions::default();
+        let target = Target::for_triple("aarch64-unknown-linux-gnu").unwrap();
+        let mut assembly = String::new();
+        for file in ["control", "conversions", "functions", "indexing", "integers", "reductions"] {
+            let path = format!("{}/tests/cases/{file}.hlo", env!("CARGO_MANIFEST_DIR"));
+            let text = std::fs::read_to_string(path).unwrap();
+            let mut parts = text.split("\nHloModule ");
+            let shared = parts.next().unwrap();
+            for (header, body) in parts.map(|case| case.split_once('\n').unwrap()) {
+                let text = format!("HloModule {header}\n{shared}\n{body}");
+                let mut module = HloModule::parse(&text).unwrap();
+                let signature = Signature::of(&module);
+                jit::optimize(&mut module, &signature, &options).unwrap();
+                let lowered = Lowered::new(&module, target.clone(), &options).unwrap();
+                assembly += &lowered.program.assembly_text().unwrap();
+            }
+        }
+        // Four-lane NEON arithmetic, and a call.
+        assert!(
+            assembly.contains("fadd v") && assembly.contains(".4s") && assembly.contains("bl ")
+        );
+    }
+}

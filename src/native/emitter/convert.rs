@@ -31,6 +31,8 @@ impl Emitter {
             return a;
         } else if let Some(folded) = self.convert_constant(a, to, signed) {
             return folded;
+        } else if let Some(simpler) = self.simplify_resize(a, to, signed) {
+            return simpler;
         }
         match (a.lane, to) {
             (Lane::Mask, _) => self.mask_to_number(a, to),
@@ -144,6 +146,20 @@ impl Emitter {
             Lane::Mask | Lane::I32 | Lane::I64 => value as u64,
         };
         Some(self.constant_bits(to, a.lanes(), bits))
+    }
+
+    /// Index arithmetic often widens a splat, or narrows what it has just widened.
+    fn simplify_resize(&mut self, a: Value, to: Lane, signed: bool) -> Option<Value> {
+        if !matches!((a.lane, to), (Lane::I32, Lane::I64) | (Lane::I64, Lane::I32)) {
+            return None;
+        }
+        if let Some([scalar]) = self.operands_of(Opcode::Splat, a) {
+            let resized = self.convert(Value::new(scalar.raw, a.lane, 1), to, signed);
+            return Some(self.splat(resized, a.lanes()));
+        }
+        let [narrow] =
+            self.operands_of(Opcode::Sextend, a).or(self.operands_of(Opcode::Uextend, a))?;
+        (self.raw_type(narrow.raw) == to.scalar_type()).then(|| Value::new(narrow.raw, to, 1))
     }
 
     fn mask_to_number(&mut self, mask: Value, to: Lane) -> Value {

@@ -59,6 +59,7 @@ impl Emitter {
     pub(crate) fn minimum(&mut self, a: Value, b: Value) -> Value {
         let (a, b) = self.commuted(a, b);
         match self.known_float(b) {
+            Some(f64::INFINITY) => a,
             _ if !self.is_x86 => self.binary(Opcode::Fmin, a, b),
             Some(bound) if bound.is_nan() => b,
             Some(bound) if bound != 0.0 || bound.is_sign_positive() => self.min_or_second(b, a),
@@ -75,6 +76,7 @@ impl Emitter {
     pub(crate) fn maximum(&mut self, a: Value, b: Value) -> Value {
         let (a, b) = self.commuted(a, b);
         match self.known_float(b) {
+            Some(f64::NEG_INFINITY) => a,
             _ if !self.is_x86 => self.binary(Opcode::Fmax, a, b),
             Some(bound) if bound.is_nan() => b,
             Some(bound) if bound != 0.0 || bound.is_sign_negative() => self.max_or_second(b, a),

@@ -230,11 +230,20 @@ impl Emitter {
             }
         }
         if opcode == Opcode::Ishl {
+            if let Some((x, right)) = self.constant_shift(Opcode::Ushr, a)
+                && right == amount
+                && !a.is_scalar()
+            {
+                return self.and_constant(x, u64::MAX << amount);
+            }
             let (x, offset) = self.split_offset(a);
             if offset != 0 {
                 let shifted = self.shl_by(x, amount);
                 return self.add_constant(shifted, offset << amount);
             }
+        }
+        if opcode == Opcode::Rotl && !a.is_scalar() && !self.is_avx512() {
+            return self.rotate_bytes(a, amount as usize / 8);
         }
         if opcode == Opcode::Sshr && self.lacks_arithmetic_shift(a) {
             let amounts = self.int_like(a, amount.into());
@@ -307,6 +316,12 @@ impl Emitter {
     fn shift_all_lanes(&mut self, opcode: Opcode, a: Value, amount: Value) -> Value {
         let data = InstructionData::Binary { opcode, args: [a.raw, amount.raw] };
         a.with(self.pure(data, self.raw_type(a.raw)))
+    }
+
+    fn rotate_bytes(&mut self, a: Value, count: usize) -> Value {
+        let size = a.lane.bits() / 8;
+        let source = |to: usize| (to / size * size + (to + size - count) % size) as u8;
+        a.with(self.shuffle_bytes_in_chunks(a.raw, std::array::from_fn(source)))
     }
 
     fn lacks_arithmetic_shift(&self, a: Value) -> bool {

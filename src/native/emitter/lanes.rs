@@ -111,13 +111,18 @@ impl Emitter {
         self.reserved(Reserved::Permute, &[indices, raw], ty)
     }
 
+    /// Reorders the bytes in each 128 bits of a register alike.
+    pub(super) fn shuffle_bytes_in_chunks(&mut self, raw: ir::Value, bytes: [u8; 16]) -> ir::Value {
+        if !self.is_wide() {
+            return self.shuffle_bytes(raw, raw, bytes);
+        }
+        let ty = self.raw_type(raw);
+        let indices = self.vector_constant(ty, bytes.repeat(ty.bytes() as usize / CHUNK_BYTES));
+        self.reserved(Reserved::PermuteBytes, &[raw, indices], ty)
+    }
+
     /// Picks bytes from two 128-bit registers, in a stock function.
-    pub(super) fn shuffle_bytes(
-        &mut self,
-        a: ir::Value,
-        b: ir::Value,
-        bytes: [u8; 16],
-    ) -> ir::Value {
+    fn shuffle_bytes(&mut self, a: ir::Value, b: ir::Value, bytes: [u8; 16]) -> ir::Value {
         let immediates = &mut self.function.ir.dfg.immediates;
         let imm = *self.shuffles.entry(bytes).or_insert_with(|| immediates.push(bytes[..].into()));
         let args = [a, b].map(|raw| self.cast(raw, types::I8X16));

@@ -238,12 +238,11 @@ impl Emitter {
 
     /// The value and the amount of the rotation that `high | low` is, if the back end has one.
     fn rotation(&self, high: Value, low: Value) -> Option<(Value, u32)> {
-        if !(high.is_scalar() || self.is_avx512()) {
-            return None;
-        }
         let (x, left) = self.constant_shift(Opcode::Ishl, high)?;
         let (y, right) = self.constant_shift(Opcode::Ushr, low)?;
-        (x == y && (left + right) as usize == x.lane.bits()).then_some((x, left))
+        // Before AVX-512, a vector rotates only by whole bytes.
+        let is_native = x.is_scalar() || self.is_avx512() || left % 8 == 0;
+        (is_native && x == y && (left + right) as usize == x.lane.bits()).then_some((x, left))
     }
 
     /// On x86, Cranelift selects between floats with a branch. That suits a condition on indices,

@@ -59,15 +59,13 @@ impl Emitter {
         let ty = self.vector_type(types::I32, 8 * bytes * value.lanes());
         let low_bytes = std::array::from_fn(|to| ((to / bytes * 4 + to % bytes) % 16) as u8);
         match self.backend() {
-            Backend::Stock => self.shuffle_bytes(value.raw, value.raw, low_bytes),
+            Backend::Stock => self.shuffle_bytes_in_chunks(value.raw, low_bytes),
             Backend::Avx512 => {
                 self.reserved(Reserved::Pack { bytes: bytes as u8 }, &[value.raw], ty)
             }
             Backend::Avx2 => {
-                let whole = self.raw_type(value.raw);
-                let chunks = whole.bytes() as usize / CHUNK_BYTES;
-                let indices = self.vector_constant(whole, low_bytes.repeat(chunks));
-                let in_chunks = self.reserved(Reserved::PermuteBytes, &[value.raw, indices], whole);
+                let chunks = self.raw_type(value.raw).bytes() as usize / CHUNK_BYTES;
+                let in_chunks = self.shuffle_bytes_in_chunks(value.raw, low_bytes);
                 let words: PerLane<_> =
                     (0..chunks * bytes).map(|to| Some(to / bytes * 4 + to % bytes)).collect();
                 let packed = self.shuffle_words(in_chunks, &words);

@@ -401,7 +401,7 @@ fn shifts_and_rotations() {
     for lane in [Lane::I32, Lane::I64] {
         for (name, emit, expected) in operations {
             case(name, [lane; 2], lane)
-                .with_last([0, 1, 13, lane.bits() as u64 / 2, lane.bits() as u64 - 1])
+                .with_last([0, 1, 8, 13, 24, lane.bits() as u64 / 2, lane.bits() as u64 - 1])
                 .check(|e, [a, b]| emit(e, a, b), |[a, b]| expected(lane, a, b));
         }
     }
@@ -459,6 +459,29 @@ fn conversions() {
     for from in NUMBERS {
         for to in NUMBERS.into_iter().filter(|to| to.bits() == from.bits()) {
             case("bitcast", [from], to).check(|e, [a]| e.bitcast(a, to), |[a]| Some(a));
+        }
+    }
+}
+
+#[test]
+fn integers_keep_their_value_through_resizing_and_splats() {
+    for target in targets() {
+        for (lanes, signed) in
+            lane_counts(&target, 64).into_iter().flat_map(|n| [(n, true), (n, false)])
+        {
+            let kernel = Kernel::new(&target, |e, [_, output, number]| {
+                let wide = e.splat(number, lanes);
+                let narrow = e.convert(wide, Lane::I32, signed);
+                let wide = e.convert(narrow, Lane::I64, signed);
+                store(e, output, 0, wide);
+                let narrow = e.convert(wide, Lane::I32, signed);
+                let wide = e.convert(narrow, Lane::I64, !signed);
+                store(e, output, lanes, wide);
+            });
+            let mut output = vec![0i64; 2 * lanes];
+            kernel.run(&[0], &mut output, 0x5_ffff_fffe);
+            let expected = if signed { [-2, 0xffff_fffe] } else { [0xffff_fffe, -2] };
+            assert_eq!(output, expected.map(|value| vec![value; lanes]).concat());
         }
     }
 }
