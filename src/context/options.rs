@@ -91,7 +91,7 @@ impl CompileOptions {
         self.backend
     }
 
-    /// The chosen instruction set, else that of `HLOJIT_ISA`, else the processor's best up to AVX2.
+    /// The chosen instruction set, else that of `HLOJIT_ISA`, else the processor's best.
     ///
     /// Fails if the variable names none, or if the processor lacks it.
     pub fn instruction_set(&self) -> Result<InstructionSet> {
@@ -101,10 +101,8 @@ impl CompileOptions {
         } else if let Some(name) = variable() {
             let parsed = name.to_string_lossy().parse::<InstructionSet>();
             parsed.map_err(|error| Error::invalid_argument(format!("{ISA_VARIABLE}: {error}")))?
-        } else if InstructionSet::Avx2.is_supported() {
-            InstructionSet::Avx2
         } else {
-            InstructionSet::Portable
+            InstructionSet::best()
         };
         ensure!(chosen.is_supported(), "this processor lacks the instruction set {chosen}");
         Ok(chosen)

@@ -6,7 +6,7 @@
 use super::rewriter::{Rewriter, rewrite};
 use super::{PassOptions, commutative_operation, identity_of};
 use crate::error::Result;
-use crate::hlo::{HloModule, Instruction, InstructionId, Op};
+use crate::hlo::{DotDimensions, HloModule, Instruction, InstructionId, Op};
 use crate::shape::Dims;
 
 /// The elements that each partial reduction reads, if the shape allows.
@@ -15,9 +15,49 @@ const PART_ELEMENTS: usize = 1 << 15;
 /// The least that a part shrinks by, so that the second reduction costs little.
 const LEAST_PART_LENGTH: usize = 32;
 
+/// The rows of a matrix that a product with a vector reads side by side. Prefetchers follow that many.
+const STREAMED_ROWS: usize = 24;
+
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
-    let is_reduce = |instruction: &Instruction| matches!(instruction.op, Op::Reduce { .. });
-    rewrite(module, is_reduce, |r, instruction| Ok(split(r, instruction)))
+    let reduces =
+        |instruction: &Instruction| matches!(instruction.op, Op::Reduce { .. } | Op::Dot(_));
+    rewrite(module, reduces, |r, instruction| {
+        Ok(split(r, instruction).or_else(|| split_product(r, instruction)))
+    })
+}
+
+/// Splits a vector's product with a large matrix whose rows are summed.
+fn split_product(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<InstructionId> {
+    let Op::Dot(numbers) = &instruction.op else { return None };
+    let (&[left], &[right]) = (&numbers.lhs_contracting[..], &numbers.rhs_contracting[..]) else {
+        return None;
+    };
+    let sides = [(instruction.operands[0], left), (instruction.operands[1], right)];
+    let (size, width) = (r.dims(sides[0].0)[left], instruction.array().element_count());
+    let is_matrix = |&(array, summed): &(InstructionId, usize)| {
+        r.dims(array)[summed + 1..].iter().product::<usize>() == width
+    };
+    let is_large = instruction.array().element_type().is_float()
+        && width >= 256
+        && size >= 4 * STREAMED_ROWS
+        && size * width >= 4 * PART_ELEMENTS;
+    if !is_large || !numbers.lhs_batch.is_empty() || !sides.iter().any(is_matrix) {
+        return None;
+    }
+    let length =
+        (STREAMED_ROWS / 2..=STREAMED_ROWS).rfind(|&length| size.is_multiple_of(length))?;
+    let [lhs, rhs] = sides.map(|(array, summed)| {
+        let mut dims = r.dims(array);
+        dims[summed] = length;
+        dims.insert(summed, size / length);
+        r.reshape(array, &dims)
+    });
+    let [lhs_batch, rhs_batch, lhs_contracting, rhs_contracting] =
+        [left, right, left + 1, right + 1].map(|dimension| Dims::from_slice(&[dimension]));
+    let by_parts = DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting };
+    let ty = instruction.array().element_type();
+    let partials = r.dot(lhs, rhs, by_parts, ty);
+    Some(r.sum(partials, &[0]))
 }
 
 fn split(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<InstructionId> {

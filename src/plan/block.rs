@@ -1,6 +1,6 @@
 //! Collects the steps of one computation, and joins kernels on the same rows into pipelines.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::kernel::{Draft, Kernel, Nest, Reading};
 use super::steps::{Pipeline, Place, Stage, Step, ValueId, Values, for_each_step};
@@ -10,6 +10,9 @@ const TILED_WORK: usize = 1 << 15;
 
 /// The most registers to choose among by an index. A longer array is read from memory.
 const SELECTED_ELEMENTS: usize = 4;
+
+/// How many steps back a kernel may go to join a pipeline.
+const JOINING_REACH: usize = 6;
 
 /// Keeps a pipeline's function short.
 const MAX_STAGES: usize = 12;
@@ -24,22 +27,52 @@ pub(super) struct Operands {
     pub(super) updates_in_place: bool,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Writer {
+    MovedAhead,
+    StepItself,
+}
+
 #[derive(Default)]
 pub(super) struct Block {
     steps: Vec<Step>,
-    /// Comes after `steps`, and can still take stages.
-    open: Option<Pipeline>,
-    open_outputs: FxHashSet<ValueId>,
+    /// Small steps that go before the step at a position, so as not to part it from its next stages.
+    moved_up: Vec<(usize, Step)>,
+    /// For each value, the position of the step that last wrote it, or that its writer moved ahead of.
+    written_at: FxHashMap<ValueId, (usize, Writer)>,
 }
 
 impl Block {
     pub(super) fn push(&mut self, step: Step) {
-        let mut can_pass = matches!(step, Step::Scalar(_));
-        step.for_each_read(|value| can_pass &= !self.open_outputs.contains(&value));
-        if !can_pass {
-            self.close_pipeline();
+        let last = self.steps.len().saturating_sub(1);
+        let mut can_pass = matches!(step, Step::Scalar(_)) && self.open_pipeline(last).is_some();
+        step.for_each_read(|value| can_pass &= !self.is_written_by(value, last));
+        let written = if can_pass {
+            (last, Writer::MovedAhead)
+        } else {
+            (self.steps.len(), Writer::StepItself)
+        };
+        let mut note = |value| self.written_at.extend([(value, written)]);
+        step.for_each_write(&mut note);
+        match &step {
+            Step::Loop(repeated) => repeated.carried_buffers.iter().copied().for_each(note),
+            Step::Conditional(choice) => choice.result_buffers.iter().copied().for_each(note),
+            _ => {}
         }
-        self.steps.push(step);
+        if can_pass { self.moved_up.push((last, step)) } else { self.steps.push(step) }
+    }
+
+    fn is_written_by(&self, value: ValueId, position: usize) -> bool {
+        self.written_at.get(&value) == Some(&(position, Writer::StepItself))
+    }
+
+    /// The pipeline at a position, if it can take further stages.
+    fn open_pipeline(&self, position: usize) -> Option<&Pipeline> {
+        let Step::Pipeline(pipeline) = self.steps.get(position)? else { return None };
+        let is_open = pipeline.rows.is_some()
+            && pipeline.stages.len() < MAX_STAGES
+            && !pipeline.stages[0].updates_in_place;
+        is_open.then_some(pipeline)
     }
 
     pub(super) fn push_scalar(&mut self, nest: Nest, operands: Operands, values: &mut Values) {
@@ -65,39 +98,62 @@ impl Block {
         operands: Operands,
         values: &mut Values,
     ) {
-        let kernel = self.joining(&draft, &operands).unwrap_or_else(|| {
-            self.close_pipeline();
+        let joined = self
+            .joinable(&operands)
+            .find_map(|at| Some((at, self.joining(at, &draft, &operands)?)));
+        let (position, kernel) = joined.unwrap_or_else(|| {
             let has_independent_rows = draft.has_independent_rows();
             let tiled = (draft.work >= TILED_WORK).then(|| draft.with_best_rows()).flatten();
             let rows = tiled.as_ref().map(|(rows, _)| *rows);
-            self.open = Some(Pipeline { rows, has_independent_rows, stages: Vec::new() });
-            tiled.map_or_else(|| draft.without_rows(), |(_, kernel)| kernel)
+            self.steps.push(Step::Pipeline(Pipeline {
+                rows,
+                has_independent_rows,
+                stages: Vec::new(),
+            }));
+            (self.steps.len() - 1, tiled.map_or_else(|| draft.without_rows(), |(_, kernel)| kernel))
         });
         let inputs = (operands.inputs.iter().zip(&kernel.readings))
             .map(|(&input, &reading)| (reading != Reading::Never).then(|| values.in_memory(input)))
             .collect();
         let Operands { outputs, updates_in_place, .. } = operands;
-        self.open_outputs.extend(&outputs);
-        let pipeline = self.open.as_mut().expect("a pipeline was joined or opened");
-        pipeline.stages.push(Stage { kernel, inputs, outputs, updates_in_place });
-        if updates_in_place || pipeline.rows.is_none() || pipeline.stages.len() == MAX_STAGES {
-            self.close_pipeline();
+        self.written_at
+            .extend(outputs.iter().map(|&output| (output, (position, Writer::StepItself))));
+        if let Step::Pipeline(pipeline) = &mut self.steps[position] {
+            pipeline.stages.push(Stage { kernel, inputs, outputs, updates_in_place });
         }
     }
 
-    /// The kernel as a further stage of the open pipeline, if it can be one and that saves traffic.
-    fn joining(&self, draft: &Draft<'_>, operands: &Operands) -> Option<Kernel> {
-        let pipeline = self.open.as_ref().filter(|_| !operands.updates_in_place)?;
+    /// The recent positions, latest first, at which all of a kernel's inputs exist. A kernel has no
+    /// side effect, and the copies that overwrite a loop's state come after all kernels.
+    fn joinable(&self, operands: &Operands) -> impl Iterator<Item = usize> {
+        let ready =
+            operands.inputs.iter().filter_map(|input| Some(self.written_at.get(input)?.0)).max();
+        let reach = if operands.updates_in_place { 0 } else { JOINING_REACH };
+        (ready.unwrap_or(0)..self.steps.len()).rev().take(reach)
+    }
+
+    /// The kernel as a further stage of a pipeline, if it can be one and that saves traffic.
+    fn joining(&self, position: usize, draft: &Draft<'_>, operands: &Operands) -> Option<Kernel> {
+        let pipeline = self.open_pipeline(position)?;
+        let is_handed_on = |input: &ValueId| self.is_written_by(*input, position);
+        let is_shared = |input: &ValueId| {
+            let reads_rows = |stage: &Stage| {
+                let mut reads = stage.inputs.iter().zip(&stage.kernel.readings);
+                reads
+                    .any(|(other, &reading)| *other == Some(*input) && reading != Reading::Anywhere)
+            };
+            is_handed_on(input) || pipeline.stages.iter().any(reads_rows)
+        };
+        if !operands.inputs.iter().any(is_shared) {
+            return None;
+        }
         let kernel = draft.with_rows(pipeline.rows?)?;
         let mut shares_rows = false;
         for (input, &reading) in operands.inputs.iter().zip(&kernel.readings) {
-            let is_handed_on = self.open_outputs.contains(input);
             match reading {
-                Reading::Anywhere if is_handed_on => return None,
+                Reading::Anywhere if is_handed_on(input) => return None,
                 Reading::SameOffset | Reading::SameRow => {
-                    let reads_too = |stage: &Stage| stage.inputs.contains(&Some(*input));
-                    shares_rows =
-                        shares_rows || is_handed_on || pipeline.stages.iter().any(reads_too);
+                    shares_rows = shares_rows || is_shared(input)
                 }
                 _ => {}
             }
@@ -105,14 +161,16 @@ impl Block {
         shares_rows.then_some(kernel)
     }
 
-    fn close_pipeline(&mut self) {
-        self.open_outputs.clear();
-        self.steps.extend(self.open.take().map(Step::Pipeline));
-    }
-
-    pub(super) fn finish(mut self) -> Vec<Step> {
-        self.close_pipeline();
-        self.steps
+    pub(super) fn finish(self) -> Vec<Step> {
+        let mut moved_up = self.moved_up.into_iter().peekable();
+        let mut steps = Vec::with_capacity(self.steps.len() + moved_up.len());
+        for (position, step) in self.steps.into_iter().enumerate() {
+            while let Some((_, earlier)) = moved_up.next_if(|(before, _)| *before == position) {
+                steps.push(earlier);
+            }
+            steps.push(step);
+        }
+        steps
     }
 }
 

@@ -11,7 +11,8 @@ pub(super) fn assign(values: &mut Values, liveness: Liveness) -> usize {
     let mut buffers = Buffers::new(values, &liveness);
     let mut copies = liveness.copies;
     copies.sort_by_key(|&(_, _, loop_depth)| Reverse(loop_depth));
-    for (from, to, _) in copies {
+    for (from, to) in copies.into_iter().map(|(from, to, _)| (from, to)).chain(liveness.overwrites)
+    {
         buffers.try_merge(from, to);
     }
 
@@ -44,7 +45,7 @@ pub(super) fn assign(values: &mut Values, liveness: Liveness) -> usize {
 struct Buffer {
     merged_into: Option<usize>,
     place: Place,
-    /// The end of each span by its start. They are disjoint. Filled in only for the ends of copies.
+    /// The end of each span by its start. They are disjoint. Filled in only where a merge may come.
     spans: BTreeMap<usize, usize>,
     extent: Option<Span>,
 }
@@ -61,7 +62,8 @@ impl Buffers {
             extent: extent.clone(),
         };
         let mut buffers: Vec<_> = values.0.iter().zip(&liveness.extents).map(buffer).collect();
-        for id in liveness.copies.iter().flat_map(|&(from, to, _)| [from, to]) {
+        let copied = liveness.copies.iter().flat_map(|&(from, to, _)| [from, to]);
+        for id in copied.chain(liveness.overwrites.iter().flat_map(|&(from, to)| [from, to])) {
             if buffers[id.index()].spans.is_empty() {
                 buffers[id.index()].spans = disjoint(&liveness.spans[id.index()]);
             }

@@ -22,6 +22,8 @@ pub(super) struct Liveness {
     pub(super) extents: Vec<Option<Span>>,
     /// The source, the target and the depth in loops of each copy between buffers.
     pub(super) copies: Vec<(ValueId, ValueId, usize)>,
+    /// Inputs, each with an output of the same pipeline that would do well to overwrite it.
+    pub(super) overwrites: Vec<(ValueId, ValueId)>,
 }
 
 /// The values that are live, each with the time until which it is.
@@ -32,7 +34,7 @@ const END: usize = usize::MAX / 2;
 
 pub(super) fn analyze(steps: &[Step], values: &Values, results: &[ValueId]) -> Liveness {
     let (spans, extents) = (vec![SmallVec::new(); values.len()], vec![None; values.len()]);
-    let liveness = Liveness { spans, extents, copies: Vec::new() };
+    let liveness = Liveness { spans, extents, copies: Vec::new(), overwrites: Vec::new() };
     let mut walk = Walk { values, liveness, now: END, loop_depth: 0 };
     let mut live = results.iter().map(|&result| (result, END)).collect();
     walk.block(steps, &mut live);
@@ -114,6 +116,7 @@ impl Walk<'_> {
 
     /// Tiles interleave the stages, so a stage is done with an input early only if it keeps to rows.
     fn pipeline(&mut self, pipeline: &Pipeline, live: &mut Live) {
+        self.note_overwrites(pipeline);
         let end = self.now - 1;
         let whole = end + 1 - 2 * pipeline.stages.len()..=end;
         for Stage { kernel, inputs, outputs, updates_in_place } in pipeline.stages.iter().rev() {
@@ -135,6 +138,21 @@ impl Walk<'_> {
                 };
                 self.extend(input, &whole);
                 self.read(input, until, live);
+            }
+        }
+    }
+
+    /// Memory that a tile has just read is in cache, and using it again keeps the arena small.
+    fn note_overwrites(&mut self, pipeline: &Pipeline) {
+        let mut candidates = Vec::new();
+        for stage in pipeline.stages.iter().filter(|_| pipeline.rows.is_some()) {
+            let inputs = stage.inputs.iter().zip(&stage.kernel.readings);
+            let inputs = inputs.filter(|(_, reading)| **reading == Reading::SameOffset);
+            candidates.extend(inputs.filter_map(|(input, _)| *input));
+            let size = |id: ValueId| (self.values[id].elements, self.values[id].bytes());
+            for &output in &stage.outputs {
+                let fitting = candidates.iter().filter(|&&input| size(input) == size(output));
+                self.liveness.overwrites.extend(fitting.map(|&input| (input, output)));
             }
         }
     }
@@ -181,10 +199,8 @@ impl Walk<'_> {
         self.tick();
         choice.results.iter().for_each(|&result| self.write(result, live));
         let merge = self.now;
-        let mut written = Live::default();
-        for step in choice.branches.iter().take(1).flat_map(|branch| &branch.steps) {
-            result_buffers(step, &mut |buffer| written.extend(live.remove_entry(&buffer)));
-        }
+        let written: Live =
+            choice.result_buffers.iter().filter_map(|buffer| live.remove_entry(buffer)).collect();
         written.iter().for_each(|(&buffer, &end)| self.record(buffer, merge..=end));
 
         let mut needed = Vec::new();
@@ -201,14 +217,5 @@ impl Walk<'_> {
         for value in needed.into_iter().chain([choice.selector]) {
             self.read(value, self.now + 1, live);
         }
-    }
-}
-
-/// Visits the targets of a branch's own copies. Those that outlive it are the conditional's results.
-fn result_buffers(step: &Step, visit: &mut impl FnMut(ValueId)) {
-    match step {
-        Step::Copy { to, .. } => visit(*to),
-        Step::Outlined(steps) => steps.iter().for_each(|step| result_buffers(step, visit)),
-        _ => {}
     }
 }

@@ -325,9 +325,10 @@ impl<'m, 's> Planner<'m, 's> {
             }
             branches.push(Branch { steps: inner.finish(), yields });
         }
-        let results = all_results.iter().copied().filter(|&id| self.values[id].is_in_registers());
-        let (selector, results) = (leaves([operands[0]])[0], results.collect());
-        block.push(Step::Conditional(Conditional { selector, branches, results }));
+        let (results, result_buffers) =
+            all_results.iter().partition(|&&id| self.values[id].is_in_registers());
+        let selector = leaves([operands[0]])[0];
+        block.push(Step::Conditional(Conditional { selector, branches, results, result_buffers }));
         Ok(Tree::of(shape, &all_results))
     }
 }

@@ -105,6 +105,7 @@ pub(crate) struct Conditional {
     pub(crate) selector: ValueId,
     pub(crate) branches: Vec<Branch>,
     pub(crate) results: Vec<ValueId>,
+    pub(crate) result_buffers: Vec<ValueId>,
 }
 
 #[derive(Debug)]

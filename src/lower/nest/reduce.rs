@@ -21,6 +21,10 @@ pub(super) const CHAINS: usize = 4;
 /// How many nodes, times their repetitions, the unrolled inner loops of a reduction may have.
 const UNROLLED_NODES: usize = 96;
 
+/// The most terms that a float sum adds one after another, where it is long. Each run starts from
+/// zero, so that small terms are not rounded against a large total.
+const SUM_RUN: usize = 32;
+
 /// The operation of a reduction whose elements may be regrouped and reordered.
 pub(super) fn regroupable(
     module: &HloModule,
@@ -51,6 +55,8 @@ struct Loops<'n> {
     is_across: bool,
     /// The sets of accumulators for each point.
     partials: usize,
+    /// Whether this is a sum of floats.
+    adds_in_runs: bool,
 }
 
 impl<'n> NestEmitter<'n> {
@@ -107,7 +113,11 @@ impl<'n> NestEmitter<'n> {
                 *block = extent;
             }
         }
-        Loops { reduction, levels, is_across: across.is_some(), partials }
+        let ty = self.nest[reduction.initial[0]].ty;
+        let adds_in_runs = (ty.is_float() || ty.is_complex())
+            && reduction.combiner != Combiner::SumOfProducts
+            && regroupable(self.module, self.nest, reduction) == Some(BinaryOp::Add);
+        Loops { reduction, levels, is_across: across.is_some(), partials, adds_in_runs }
     }
 
     fn identity(&mut self, op: BinaryOp, ty: ElementType, lanes: usize) -> Element {
@@ -247,7 +257,8 @@ impl<'n> NestEmitter<'n> {
             return accumulators;
         };
         let is_across = loops.is_across && level + 1 == loops.levels.len();
-        let lanes = if is_across { points[0].lanes } else { 1 };
+        let all_lanes = points[0].lanes;
+        let lanes = if is_across { all_lanes } else { 1 };
         let mut run_block = |this: &mut Self, start: &Position, count: usize, mut accumulators| {
             for first in (0..count).step_by(lanes) {
                 let active = lanes.min(count - first);
@@ -266,7 +277,31 @@ impl<'n> NestEmitter<'n> {
             }
             accumulators
         };
-        self.repeat(self.nest.extent(variable), block, accumulators, &mut run_block)
+        let extent = self.nest.extent(variable);
+        let terms = |level| self.terms_from(loops, level, all_lanes);
+        if !loops.adds_in_runs || terms(level) <= 4 * SUM_RUN {
+            return self.repeat(extent, block, accumulators, &mut run_block);
+        }
+        let run = block * (SUM_RUN / terms(level + 1)).max(1);
+        let ty = self.nest[loops.reduction.initial[0]].ty;
+        let zeros = vec![self.identity(BinaryOp::Add, ty, all_lanes); accumulators.len()];
+        let mut add_run = |this: &mut Self, first: &Position, count, totals: Vec<Element>| {
+            let mut from_first = |this: &mut Self, start: &Position, count, sums| {
+                let start = first.plus(this.e, start);
+                run_block(this, &start, count, sums)
+            };
+            let sums = this.repeat(count, block, zeros.clone(), &mut from_first);
+            let add = |(total, sum)| this.binary(BinaryOp::Add, ty, total, sum);
+            totals.into_iter().zip(sums).map(add).collect()
+        };
+        self.repeat(extent, run, accumulators, &mut add_run)
+    }
+
+    /// How many terms each accumulator takes in the loops from `level` inwards.
+    fn terms_from(&self, loops: &Loops<'n>, level: usize, lanes: usize) -> usize {
+        let extents = loops.levels[level..].iter().map(|&(variable, _)| self.nest.extent(variable));
+        let sharers = loops.partials * if loops.is_across { lanes } else { 1 };
+        extents.fold(1, usize::saturating_mul).div_ceil(sharers)
     }
 
     /// Combines the values at one point into the accumulators.
