@@ -6,6 +6,9 @@ use crate::shape::ElementType;
 /// The most elements of an array that lives in registers.
 pub(crate) const REGISTER_ELEMENTS: usize = 16;
 
+/// The fewest elements that are better left in memory between kernels than taken apart into scalars.
+pub(crate) const VECTOR_ELEMENTS: usize = 8;
+
 /// The most arithmetic that is cheaper as scalar code than as a call to a vector kernel.
 pub(crate) const SCALAR_WORK: usize = 64;
 

@@ -12,7 +12,7 @@ use super::steps::{Branch, Carry, Conditional, Loop, Place, RoutineCall, Step, V
 use super::{RoutineChoice, SelectRoutine};
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
-use crate::passes::cost::{REGISTER_ELEMENTS, SCALAR_WORK};
+use crate::passes::cost::{REGISTER_ELEMENTS, SCALAR_WORK, VECTOR_ELEMENTS};
 use crate::passes::is_kernel_operation;
 use crate::shape::{ArrayShape, ElementType, Shape};
 
@@ -231,9 +231,39 @@ impl<'m, 's> Planner<'m, 's> {
         outputs
     }
 
+    /// For each array in a root tuple, whether it is small but comes from a vector kernel.
+    fn results_from_kernels(&self, computation: &'m Computation) -> Vec<bool> {
+        let is_from_kernel = |mut id: InstructionId| {
+            while computation[id].op == Op::Reshape {
+                id = computation[id].operands[0];
+            }
+            let instruction = &computation[id];
+            let elements = |id: &InstructionId| computation[*id].array().element_count();
+            instruction.shape.as_array().is_some()
+                && (VECTOR_ELEMENTS..=REGISTER_ELEMENTS).contains(&elements(&id))
+                && matches!(instruction.op, Op::Fusion { .. })
+                && {
+                    let body = Body::of(self.module, computation, instruction);
+                    Draft::new(body, instruction.operands.iter().map(elements).collect()).arithmetic
+                        > SCALAR_WORK
+                }
+        };
+        let root = &computation[computation.root];
+        let elements = root.operands.iter().filter(|_| root.op == Op::Tuple);
+        elements
+            .flat_map(|&id| computation[id].shape.leaves().map(move |_| id))
+            .map(is_from_kernel)
+            .collect()
+    }
+
     /// New values for state that control flow hands on, with the smallest in registers.
-    fn handed_on(&mut self, shapes: &[&ArrayShape]) -> Vec<ValueId> {
-        let mut by_size: Vec<_> = (0..shapes.len()).collect();
+    fn handed_on(
+        &mut self,
+        shapes: &[&ArrayShape],
+        stays_in_memory: impl Fn(usize) -> bool,
+    ) -> Vec<ValueId> {
+        let mut by_size: Vec<_> =
+            (0..shapes.len()).filter(|&position| !stays_in_memory(position)).collect();
         by_size.sort_by_key(|&position| shapes[position].element_count());
         let mut places = vec![Place::Unassigned; shapes.len()];
         let mut total = 0;
@@ -260,8 +290,10 @@ impl<'m, 's> Planner<'m, 's> {
         let initial = leaves([initial]);
         let changing = changing_leaves(&self.module[body]);
         let shapes: Vec<_> = shape.leaves().collect();
+        let shapes: Vec<_> = changing.iter().map(|&leaf| shapes[leaf]).collect();
+        let from_kernels = self.results_from_kernels(&self.module[body]);
         let carried =
-            self.handed_on(&changing.iter().map(|&leaf| shapes[leaf]).collect::<Vec<_>>());
+            self.handed_on(&shapes, |position| from_kernels.get(changing[position]) == Some(&true));
         let mut state = initial.clone();
         for (&leaf, &to) in changing.iter().zip(&carried) {
             state[leaf] = to;
@@ -310,7 +342,7 @@ impl<'m, 's> Planner<'m, 's> {
         operands: &[&Tree],
         block: &mut Block,
     ) -> Result<Tree> {
-        let all_results = self.handed_on(&shape.leaves().collect::<Vec<_>>());
+        let all_results = self.handed_on(&shape.leaves().collect::<Vec<_>>(), |_| false);
         let mut branches = Vec::new();
         for (&computation, &argument) in computations.iter().zip(&operands[1..]) {
             let mut inner = Block::default();

@@ -11,7 +11,8 @@ use smallvec::SmallVec;
 use super::is_kernel_operation;
 use crate::hlo::{Computation, Instruction, InstructionId, Op};
 use crate::passes::cost::{
-    REGISTER_ELEMENTS, SCALAR_WORK, SHORT_REDUCTION, element_cost, reduction_length,
+    REGISTER_ELEMENTS, SCALAR_WORK, SHORT_REDUCTION, VECTOR_ELEMENTS, element_cost,
+    reduction_length,
 };
 
 /// The most arithmetic that is repeated in place of storing a value and loading it again.
@@ -109,8 +110,7 @@ impl Decisions {
     pub(super) fn new(computation: &Computation) -> Self {
         let count = computation.len();
         let use_counts = computation.use_counts();
-        let is_scalar: Vec<_> =
-            computation.instructions.iter().map(|i| is_scalar(computation, i)).collect();
+        let is_scalar = scalar_instructions(computation);
         let (kinds, costs) = kinds_and_costs(computation, &is_scalar, &use_counts);
         let mut decisions =
             Self { is_fused: vec![false; count], is_kept: vec![false; count], is_scalar, kinds };
@@ -134,6 +134,13 @@ impl Decisions {
                 own_uses.clear();
             }
             decisions.is_fused[index] = is_fused;
+            // Not all of the uses are known, so fusion goes no further.
+            if own_uses.len() > MAX_USES {
+                instruction
+                    .operands
+                    .iter()
+                    .for_each(|&operand| decisions.keep_apart(computation, operand));
+            }
             if decisions.is_kept[index] {
                 let as_root = Use {
                     root: id,
@@ -161,6 +168,14 @@ impl Decisions {
         decisions
     }
 
+    /// Makes an instruction's users load it, unless it costs nothing at all.
+    fn keep_apart(&mut self, computation: &Computation, id: InstructionId) {
+        self.is_kept[id.index()] = true;
+        if self.kinds[id.index()] != Kind::Opaque && !computation[id].operands.is_empty() {
+            self.kinds[id.index()] = Kind::Root;
+        }
+    }
+
     fn should_fuse(
         &self,
         computation: &Computation,
@@ -176,7 +191,7 @@ impl Decisions {
             Kind::Free if instruction.operands.is_empty() => true,
             // Reading a strided array many times costs more than rearranging it once.
             Kind::Free if is_kept && matches!(instruction.op, Op::Transpose { .. }) => false,
-            Kind::Free => uses.len() <= MAX_USES,
+            Kind::Free => true,
             _ if self.is_scalar[id.index()] => false,
             Kind::LongReduction => {
                 is_asked_once
@@ -212,7 +227,24 @@ fn cost_of_element(computation: &Computation, instruction: &Instruction) -> usiz
     }
 }
 
-fn is_scalar(computation: &Computation, instruction: &Instruction) -> bool {
+/// Small instructions are scalar code, except that a kernel's result which fills vectors stays in them.
+fn scalar_instructions(computation: &Computation) -> Vec<bool> {
+    let (mut scalar, mut in_vectors) = (Vec::new(), Vec::<bool>::new());
+    for instruction in &computation.instructions {
+        let continues_kernel = (instruction.op.is_elementwise() || instruction.op == Op::Reshape)
+            && instruction.operands.iter().any(|operand| in_vectors[operand.index()]);
+        let is_small = is_small(computation, instruction);
+        scalar.push(is_small && !continues_kernel);
+        let computes =
+            instruction.op.is_elementwise() || reduction_length(computation, instruction) > 1;
+        in_vectors.push(
+            elements(instruction) >= VECTOR_ELEMENTS && (continues_kernel || computes && !is_small),
+        );
+    }
+    scalar
+}
+
+fn is_small(computation: &Computation, instruction: &Instruction) -> bool {
     let stored = match instruction.op {
         Op::DynamicUpdateSlice => &computation[instruction.operands[1]],
         Op::Scatter { .. } => &computation[instruction.operands[instruction.operands.len() - 1]],
@@ -307,10 +339,7 @@ fn keep_overlapping_updates(
         let (updated, others) = instruction.operands.split_at(arrays);
         if updated.iter().any(is_shared) {
             for other in others.iter().filter(|&&other| !is_uniform_constant(computation, other)) {
-                decisions.kinds[other.index()] = match decisions.kinds[other.index()] {
-                    Kind::Opaque => Kind::Opaque,
-                    _ => Kind::Root,
-                };
+                decisions.keep_apart(computation, *other);
             }
         }
     }
