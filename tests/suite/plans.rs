@@ -1,0 +1,196 @@
+//! What the compiler makes of programs: fusion, updates in place, registers and scratch memory.
+
+use std::fmt::Write;
+
+use hlojit::{ArrayView, CompileOptions, HloModule, Stage, compile, inspect};
+
+const REDUCERS: &str = "
+    sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
+    greatest { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = maximum(a, b) }";
+
+const SOFTMAX: &str = "ENTRY softmax {
+    x = f32[300,500] parameter(0)
+    top = reduce(x, f32[] constant(-inf)), dimensions={1}, to_apply=greatest
+    tops = f32[300,500] broadcast(top), dimensions={0}
+    shifted = subtract(x, tops)
+    e = exponential(shifted)
+    total = reduce(e, f32[] constant(0)), dimensions={1}, to_apply=sum
+    totals = f32[300,500] broadcast(total), dimensions={0}
+    ROOT y = divide(e, totals)
+}";
+
+fn module(text: &str) -> HloModule {
+    HloModule::parse(&format!("{REDUCERS}\n{text}")).unwrap()
+}
+
+fn stage(text: &str, stage: Stage) -> String {
+    inspect(module(text), stage, &CompileOptions::new()).unwrap()
+}
+
+/// The first word of each step of the plan, with a dot for each level of nesting.
+fn steps(text: &str) -> Vec<String> {
+    let step = |line: &str| {
+        let depth = (line.len() - line.trim_start().len()) / 2;
+        ".".repeat(depth) + line.split_whitespace().next().unwrap()
+    };
+    stage(text, Stage::Plan).lines().skip(1).map(step).collect()
+}
+
+/// A hundred steps on a state of `shape`. The body makes `next` from `x` and the counter `i`.
+fn loop_over(shape: &str, body: &str) -> String {
+    let state = format!("(s32[], {shape})");
+    format!(
+        "more {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            ROOT more = compare(i, s32[] constant(100)), direction=LT
+        }}
+        step {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            x = get-tuple-element(state), index=1
+            {body}
+            j = add(i, s32[] constant(1))
+            ROOT new = tuple(j, next)
+        }}
+        ENTRY main {{
+            x = {shape} parameter(0)
+            start = tuple(s32[] constant(0), x)
+            end = while(start), condition=more, body=step
+            ROOT y = get-tuple-element(end), index=1
+        }}"
+    )
+}
+
+#[test]
+fn a_softmax_is_one_pass_with_no_scratch_arrays() {
+    assert_eq!(steps(SOFTMAX), ["kernel", ".then", ".then", ".then"]);
+    assert!(compile(module(SOFTMAX), &CompileOptions::new()).unwrap().scratch_bytes() < 64);
+}
+
+#[test]
+fn elementwise_work_and_data_movement_make_one_kernel() {
+    let text = "ENTRY main {
+        x = f32[40,60] parameter(0)
+        turned = transpose(x), dimensions={1,0}
+        part = slice(turned), slice={[0:50], [2:40:2]}
+        curved = tanh(part)
+        ROOT y = pad(curved, f32[] constant(0)), padding=1_1x0_3
+    }";
+    assert_eq!(steps(text), ["kernel"]);
+}
+
+#[test]
+fn small_state_stays_in_registers() {
+    let steps = steps(&loop_over("f64[3]", "r = reverse(x), dimensions={0}  next = multiply(x, r)"));
+    assert!(steps.iter().filter(|step| step.starts_with('.')).all(|step| step == ".scalar"));
+}
+
+#[test]
+fn large_state_is_not_copied_in_a_loop() {
+    let bodies = [
+        "next = sine(x)",
+        "old = dynamic-slice(x, i), dynamic_slice_sizes={9}
+         changed = negate(old)
+         next = dynamic-update-slice(x, changed, i)",
+    ];
+    for body in bodies {
+        let text = loop_over("f32[100000]", body);
+        assert!(!steps(&text).contains(&".copy".to_owned()), "{body}");
+        assert!(compile(module(&text), &CompileOptions::new()).unwrap().scratch_bytes() < 1024);
+    }
+}
+
+#[test]
+fn a_branch_updates_large_state_in_place() {
+    let branches = "
+        keep { ROOT x = f32[100000] parameter(0) }
+        change {
+            x = f32[100000] parameter(0)
+            ROOT y = dynamic-update-slice(x, f32[2] constant({1, 2}), s32[] constant(7))
+        }";
+    let body = "late = compare(i, s32[] constant(50)), direction=GT
+        next = conditional(late, x, x), true_computation=change, false_computation=keep";
+    let steps = steps(&format!("{branches}\n{}", loop_over("f32[100000]", body)));
+    assert!(!steps.iter().any(|step| step.ends_with(".copy")), "{steps:?}");
+}
+
+#[test]
+fn long_scalar_code_is_split_into_functions_that_agree() {
+    let mut body = String::from("x0 = u32[] copy(x)\n");
+    for n in 0..3000 {
+        let earlier = n / 2;
+        writeln!(body, "y{n} = multiply(x{n}, x{n})  x{} = subtract(y{n}, x{earlier})", n + 1).unwrap();
+    }
+    let text = loop_over("u32[]", &(body + "next = copy(x3000)"));
+    assert!(steps(&text).contains(&".function".to_owned()));
+
+    let step = |x: u32, _| {
+        let mut values = vec![x];
+        (0..3000).for_each(|n| values.push(values[n].wrapping_pow(2).wrapping_sub(values[n / 2])));
+        values[3000]
+    };
+    let executable = compile(module(&text), &CompileOptions::new()).unwrap();
+    let result = executable.call(&[ArrayView::scalar(&12345u32)]).unwrap();
+    assert_eq!(result.as_slice::<u32>(&[]).unwrap(), [(0..100).fold(12345, step)]);
+}
+
+#[test]
+fn hundreds_of_arrays_concatenate_in_order() {
+    let mut text = String::from("ENTRY main { x0 = s32[2,3] parameter(0)\n");
+    for n in 0..200 {
+        writeln!(text, "x{} = add(x{n}, x0)", n + 1).unwrap();
+    }
+    let operands: Vec<_> = (0..=200).map(|n| format!("x{n}")).collect();
+    write!(text, "ROOT all = concatenate({}), dimensions={{1}} }}", operands.join(", ")).unwrap();
+    let x = [1, 2, 3, 4, 5, 6];
+    let executable = compile(module(&text), &CompileOptions::new()).unwrap();
+    let result = executable.call(&[ArrayView::new(&[2, 3], &x).unwrap()]).unwrap();
+    let row = |row: &[i32]| (1..=201).flat_map(|n| row.iter().map(move |x| n * x)).collect::<Vec<_>>();
+    assert_eq!(result.as_slice::<i32>(&[]).unwrap(), x.chunks(3).flat_map(row).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_long_sum_does_not_drift() {
+    let text = "ENTRY main {
+        x = f32[1000003] parameter(0)
+        ROOT total = reduce(x, f32[] constant(0)), dimensions={0}, to_apply=sum
+    }";
+    for (name, options) in crate::support::jits() {
+        let executable = compile(module(text), &options).unwrap();
+        let result = executable.call(&[ArrayView::vector(&vec![0.1f32; 1_000_003])]).unwrap();
+        let total = f64::from(result.as_slice::<f32>(&[]).unwrap()[0]);
+        assert!((total / (1_000_003.0 * f64::from(0.1f32)) - 1.0).abs() < 1e-6, "{name}: {total}");
+    }
+}
+
+#[test]
+fn a_vector_times_a_large_matrix_sums_every_row() {
+    let text = "ENTRY main {
+        x = f32[1,480] parameter(0)
+        w = f32[480,301] parameter(1)
+        ROOT y = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    }";
+    let x: Vec<_> = (0..480).map(|n| (n % 7) as f32).collect();
+    let w: Vec<_> = (0..480 * 301).map(|n| (n % 11) as f32 - 5.0).collect();
+    let column = |column: usize| (0..480).map(|row| x[row] * w[row * 301 + column]).sum::<f32>();
+    let arguments = [ArrayView::new(&[1, 480], &x).unwrap(), ArrayView::new(&[480, 301], &w).unwrap()];
+    let result = compile(module(text), &CompileOptions::new()).unwrap().call(&arguments).unwrap();
+    assert_eq!(result.as_slice::<f32>(&[]).unwrap(), (0..301).map(column).collect::<Vec<_>>());
+}
+
+#[test]
+fn every_stage_can_be_inspected() {
+    let expected = [
+        (Stage::Signature, "input 0: x f32[300,500]"),
+        (Stage::Hlo, "exponential("),
+        (Stage::Optimized, "kind=kLoop"),
+        (Stage::Plan, "by 300 rows"),
+        (Stage::Clif, "function u0:"),
+        (Stage::Assembly, "ret"),
+        (Stage::Graph, "label=\"fused of e\""),
+    ];
+    for (shown, text) in expected {
+        assert!(stage(SOFTMAX, shown).contains(text), "{shown:?}");
+    }
+}
