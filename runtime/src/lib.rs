@@ -11,6 +11,7 @@ mod fft;
 mod isa;
 pub mod linalg;
 mod rows;
+mod scan;
 mod sort;
 #[cfg(test)]
 mod testing;
@@ -20,5 +21,6 @@ pub use contraction::{Axis, Contraction, Scalar};
 pub use convolution::{Convolution, WindowAxis};
 pub use fft::{Fft, FftKind};
 pub use isa::{InstructionSet, UnknownInstructionSet};
+pub use scan::{Scan, ScanElement, ScanOperation};
 pub use sort::{Encoding, Precedes, Sort, SortedArray, TopK};
 pub use threads::{Cancellation, Interrupted, ThreadPool, Workers, default_thread_count};

@@ -42,9 +42,10 @@ pub(super) fn optimize(
     Target::host(Some(options.instruction_set()?))
 }
 
-pub(crate) fn pass_options(options: &CompileOptions) -> Result<PassOptions<'static>> {
+pub(crate) fn pass_options(options: &CompileOptions) -> Result<PassOptions<'_>> {
     let has_fma = Target::host(Some(options.instruction_set()?))?.has_fma();
-    Ok(PassOptions { strict: options.strict(), has_fma, ..Default::default() })
+    let custom_calls = Some(options.custom_calls());
+    Ok(PassOptions { strict: options.strict(), has_fma, custom_calls, ..Default::default() })
 }
 
 struct JitExecutable {

@@ -9,9 +9,8 @@ use crate::shape::{ElementType, inverse_permutation};
 
 /// Turns each `bitcast` into transposes and a reshape, after which no inner layout has a meaning.
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
-    let pinned = layouts::pin_result(module);
+    layouts::pin_result(module);
     // A rewritten operand has lost the layout that the bitcast reads it in.
-    let mut changed = false;
     for id in module.post_order() {
         let computation = &module[id];
         let bitcasts = computation.instructions.iter().filter(|item| item.op == Op::Bitcast);
@@ -22,7 +21,7 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
             continue;
         }
         let mut orders = orders.into_iter();
-        changed |= rewrite_computation(module, id, |r, instruction| {
+        rewrite_computation(module, id, |r, instruction| {
             let Some(order) = (instruction.op == Op::Bitcast).then(|| orders.next()).flatten()
             else {
                 return Ok(None);
@@ -35,7 +34,7 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
             Ok(Some(r.transpose(stored, &inverse_permutation(&order))))
         })?;
     }
-    Ok(pinned || changed)
+    Ok(true)
 }
 
 /// Leaves only conversions between real types of one width.

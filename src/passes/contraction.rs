@@ -2,8 +2,9 @@
 //!
 //! It is decided here, once, so that an instruction has the same value wherever it is recomputed.
 
+use super::cost::element_cost;
 use super::rewriter::{Rewriter, rewrite_computation};
-use super::{PassOptions, dead_code};
+use super::{PassOptions, dead_code, kernel_computations};
 use crate::error::Result;
 use crate::hlo::{
     BinaryOp, Computation, HloModule, Instruction, InstructionId as Id, Intrinsic, Op, UnaryOp,
@@ -16,10 +17,7 @@ pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<b
     }
     let mut changed = false;
     // Reducers and comparators are left as the routines recognize them.
-    let mut pending = vec![module.entry];
-    while let Some(id) = pending.pop() {
-        let control_flow = module[id].instructions.iter().filter(|item| item.op.is_control_flow());
-        pending.extend(control_flow.flat_map(|item| item.op.callees()));
+    for id in kernel_computations(module) {
         let sides = product_sides(&module[id]);
         if sides.iter().all(Option::is_none) {
             continue;
@@ -63,16 +61,27 @@ fn negate_small(r: &mut Rewriter<'_>, value: Id) -> Id {
     }
 }
 
-/// For each sum or difference that can absorb a product, which of its operands that is.
+/// For each sum or difference that can absorb a product, which of its operands that is. Of two, it
+/// is the one that is ready last, which shortens the chain of dependencies.
 fn product_sides(computation: &Computation) -> Vec<Option<usize>> {
     let uses = computation.use_counts();
-    let is_product = |operand: &Id| {
-        computation[*operand].op == Op::Binary(BinaryOp::Multiply) && uses[operand.index()] == 1
+    let is_product = |operand: Id| {
+        computation[operand].op == Op::Binary(BinaryOp::Multiply) && uses[operand.index()] == 1
     };
-    let side = |instruction: &Instruction| {
-        let is_sum = matches!(instruction.op, Op::Binary(BinaryOp::Add | BinaryOp::Subtract))
-            && matches!(instruction.array().element_type(), ElementType::F32 | ElementType::F64);
-        is_sum.then(|| instruction.operands.iter().position(is_product))?
-    };
-    computation.instructions.iter().map(side).collect()
+    let mut ready: Vec<usize> = Vec::with_capacity(computation.len());
+    let mut sides = vec![None; computation.len()];
+    for (id, Instruction { op, operands, shape, .. }) in computation.iter() {
+        let mut time = operands.iter().map(|operand| ready[operand.index()]).max().unwrap_or(0);
+        if let Some(array) = shape.as_array().filter(|_| op.is_elementwise()) {
+            time += element_cost(op, array.element_type());
+            if matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Subtract))
+                && matches!(array.element_type(), ElementType::F32 | ElementType::F64)
+            {
+                let products = (0..2).filter(|&side| is_product(operands[side]));
+                sides[id.index()] = products.max_by_key(|&side| ready[operands[side].index()]);
+            }
+        }
+        ready.push(time);
+    }
+    sides
 }

@@ -1,13 +1,16 @@
 //! Computes cumulative reductions, which JAX writes as windows as long as the array, in linear time.
+//!
+//! Those that the runtime has a routine for stay as they are, and the others become loops.
 
 use super::PassOptions;
 use super::rewriter::{Rewriter, rewrite};
-use super::scalar_computation::vectorize;
+use super::scalar_computation::{as_binary, vectorize};
 use crate::error::Result;
 use crate::hlo::{
     BinaryOp, ComputationId, HloModule, Instruction, InstructionId as Id, Op, WindowDimension,
 };
 use crate::shape::ElementType;
+use hlojit_runtime::{ScanElement, ScanOperation};
 
 /// Up to this length the quadratic form costs less, since it is vectorized and fused.
 const MAX_DIRECT_LENGTH: usize = 16;
@@ -74,10 +77,45 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
         |instruction| Scan::recognize(instruction).is_some(),
         |r, instruction| {
             let Op::ReduceWindow { reducer, .. } = instruction.op else { return Ok(None) };
-            Ok(Scan::recognize(instruction).map(|scan| {
+            let is_left = library_scan(r.module, instruction).is_some();
+            Ok(Scan::recognize(instruction).filter(|_| !is_left).map(|scan| {
                 let results = scan.emit(r, reducer, &instruction.operands);
                 r.pack(&results, &instruction.shape)
             }))
         },
     )
+}
+
+/// After this pass, such an instruction has a [`library_scan`].
+pub(super) fn is_cumulative(instruction: &Instruction) -> bool {
+    Scan::recognize(instruction).is_some()
+}
+
+/// The runtime's plan for a cumulative reduction, if it has the type and the operation.
+pub(crate) fn library_scan(
+    module: &HloModule,
+    instruction: &Instruction,
+) -> Option<hlojit_runtime::Scan> {
+    let Op::ReduceWindow { reducer, .. } = instruction.op else { return None };
+    let (Scan { dimension, length, from_end }, shape) =
+        (Scan::recognize(instruction)?, instruction.shape.as_array()?);
+    let (operation, ignores_sign) = match as_binary(&module[reducer])? {
+        BinaryOp::Add => (ScanOperation::Add, true),
+        BinaryOp::Multiply => (ScanOperation::Multiply, true),
+        BinaryOp::Maximum => (ScanOperation::Maximum, false),
+        BinaryOp::Minimum => (ScanOperation::Minimum, false),
+        _ => return None,
+    };
+    let element = match shape.element_type() {
+        ElementType::F32 => ScanElement::F32,
+        ElementType::F64 => ScanElement::F64,
+        ElementType::S32 => ScanElement::S32,
+        ElementType::S64 => ScanElement::S64,
+        ElementType::U32 if ignores_sign => ScanElement::S32,
+        ElementType::U64 if ignores_sign => ScanElement::S64,
+        _ => return None,
+    };
+    let (outer, inner) = (&shape.dims()[..dimension], &shape.dims()[dimension + 1..]);
+    let dims = [outer.iter().product(), length, inner.iter().product()];
+    Some(hlojit_runtime::Scan { element, operation, dims, from_end })
 }

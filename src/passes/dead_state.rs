@@ -14,10 +14,12 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let mut callers = vec![None; module.computations.len()];
     for &id in &order {
         for (position, instruction) in module[id].iter().filter(|(_, i)| i.op.is_control_flow()) {
-            instruction
-                .op
-                .callees()
-                .for_each(|callee| callers[callee.index()] = Some((id, position)));
+            for (number, callee) in instruction.op.callees().enumerate() {
+                let operand =
+                    if matches!(instruction.op, Op::While { .. }) { 0 } else { 1 + number };
+                let argument = instruction.operands[operand];
+                callers[callee.index()] = Some(Caller { computation: id, position, argument });
+            }
         }
     }
     if callers.iter().all(Option::is_none) {
@@ -29,8 +31,8 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     };
     let mut is_affected = vec![false; module.computations.len()];
     for &id in &order {
-        if let Some((caller, _)) = uses.callers[id.index()].filter(|_| has_dead_slot(id)) {
-            (is_affected[caller.index()], is_affected[id.index()]) = (true, true);
+        if let Some(caller) = uses.callers[id.index()].filter(|_| has_dead_slot(id)) {
+            (is_affected[caller.computation.index()], is_affected[id.index()]) = (true, true);
         }
     }
     for id in order.into_iter().filter(|id| is_affected[id.index()] && uses.is_entered[id.index()])
@@ -38,6 +40,14 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
         uses.rebuild(module, id);
     }
     Ok(is_affected.contains(&true))
+}
+
+/// The loop or conditional that owns a computation, and the tuple that it passes.
+#[derive(Clone, Copy)]
+struct Caller {
+    computation: ComputationId,
+    position: Id,
+    argument: Id,
 }
 
 #[derive(Clone, Copy)]
@@ -51,8 +61,7 @@ enum Use {
 
 /// What is needed, by computation.
 struct Uses {
-    /// The loop or conditional that owns the computation.
-    callers: Vec<Option<(ComputationId, Id)>>,
+    callers: Vec<Option<Caller>>,
     is_entered: Vec<bool>,
     live: Vec<Vec<bool>>,
     takes: Vec<Vec<bool>>,
@@ -60,11 +69,7 @@ struct Uses {
 }
 
 impl Uses {
-    fn find(
-        module: &HloModule,
-        order: &[ComputationId],
-        callers: Vec<Option<(ComputationId, Id)>>,
-    ) -> Self {
+    fn find(module: &HloModule, order: &[ComputationId], callers: Vec<Option<Caller>>) -> Self {
         let count = module.computations.len();
         let (live, takes, gives) =
             (vec![Vec::new(); count], vec![Vec::new(); count], vec![Vec::new(); count]);
@@ -151,22 +156,17 @@ impl Uses {
                 pending.push(Use::Instruction(id, module[id][module[id].root].operands[slot]));
             }
             Use::Taken(id, slot) => {
-                let (caller, position) = self.callers[id.index()].expect("only callees take slots");
-                let call = &module[caller][position];
-                let argument = if let Op::While { condition, body } = call.op {
+                let Caller { computation, position, argument } =
+                    self.callers[id.index()].expect("only callees take slots");
+                let caller = &module[computation];
+                if let Op::While { condition, body } = caller[position].op {
                     pending.extend([
                         Use::Taken(condition, slot),
                         Use::Taken(body, slot),
                         Use::Given(body, slot),
                     ]);
-                    0
-                } else {
-                    1 + call.op.callees().take_while(|&branch| branch != id).count()
-                };
-                pending.push(Use::Instruction(
-                    caller,
-                    module[caller][call.operands[argument]].operands[slot],
-                ));
+                }
+                pending.push(Use::Instruction(computation, caller[argument].operands[slot]));
             }
         }
     }

@@ -20,24 +20,18 @@ fn is_row_major(shape: &Shape) -> bool {
 
 /// Ends the entry with a `copy` that keeps the declared result safe from the passes before this
 /// one, which ignore layouts and dynamic flags.
-pub(super) fn pin_result(module: &mut HloModule) -> bool {
+pub(super) fn pin_result(module: &mut HloModule) {
     let entry = module.entry;
     let entry = &mut module[entry];
     let Instruction { shape, origin, .. } = entry[entry.root].clone();
-    if is_row_major(&shape) && shape.is_static() {
-        return false;
-    }
     let operands = Operands::from_slice(&[entry.root]);
     entry.root = Id::new(entry.len());
     entry.instructions.push(Instruction { op: Op::Copy, operands, shape, origin });
-    true
 }
 
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let entry = module.entry;
-    let is_pinned = module.entry()[module.entry().root].op == Op::Copy;
-    let result = Some(module.entry().result_shape().clone())
-        .filter(|shape| is_pinned && !is_row_major(shape));
+    let result = Some(module.entry().result_shape().clone()).filter(|shape| !is_row_major(shape));
 
     let mut changed = false;
     for (index, computation) in module.computations.iter_mut().enumerate() {

@@ -15,6 +15,7 @@ mod cumulative;
 mod dead_code;
 mod dead_state;
 mod dynamic_shapes;
+mod excess_precision;
 mod expand_batch_norm;
 mod expand_collectives;
 mod expand_linalg;
@@ -32,13 +33,17 @@ mod simplify;
 mod split_reductions;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "linalg")]
+mod tiny_linalg;
 
 pub(crate) use canonical_dot::{is_library_dot, routine_scalar};
+pub(crate) use cumulative::library_scan;
 pub(crate) use fusion::is_kernel_operation;
 pub(crate) use reducers::{commutative_operation, identity_of};
 
+use crate::context::CustomCalls;
 use crate::error::{Error, Result};
-use crate::hlo::{HloModule, verify};
+use crate::hlo::{ComputationId, HloModule, verify};
 
 /// Sees the module after each pass that changed it, with the name of the pass.
 pub(crate) type Observer<'a> = &'a dyn Fn(&str, &HloModule);
@@ -49,6 +54,9 @@ pub(crate) struct PassOptions<'a> {
     pub(crate) strict: bool,
     /// Whether the target has an instruction for a fused multiply-add.
     pub(crate) has_fma: bool,
+    /// What custom calls mean. Without it, none is looked into.
+    #[cfg_attr(not(feature = "linalg"), expect(dead_code))]
+    pub(crate) custom_calls: Option<&'a CustomCalls>,
     /// Runs the verifier after each pass.
     pub(crate) verify: bool,
     pub(crate) observer: Option<Observer<'a>>,
@@ -56,7 +64,13 @@ pub(crate) struct PassOptions<'a> {
 
 impl Default for PassOptions<'_> {
     fn default() -> Self {
-        Self { strict: false, has_fma: false, verify: cfg!(debug_assertions), observer: None }
+        Self {
+            strict: false,
+            has_fma: false,
+            custom_calls: None,
+            verify: cfg!(debug_assertions),
+            observer: None,
+        }
     }
 }
 
@@ -78,6 +92,8 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("expand-random", expand_random::run),
     ("expand-select-and-scatter", expand_select_and_scatter::run),
     ("expand-linalg", expand_linalg::run),
+    #[cfg(feature = "linalg")]
+    ("tiny-linalg", tiny_linalg::run),
     ("layouts", layouts::run),
     ("flat-state", flat_state::run),
     (SIMPLIFY, simplify::run),
@@ -93,6 +109,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("barriers", barriers::run),
     ("dead-state", dead_state::run),
     ("dead-code", dead_code::run),
+    ("excess-precision", excess_precision::run),
     ("contraction", contraction::run),
     ("core-form", core_form::run),
     ("split-reductions", split_reductions::run),
@@ -124,6 +141,18 @@ fn run_passes(
         }
     }
     Ok(())
+}
+
+/// The entry and what its control flow runs: every computation but reducers and comparators.
+fn kernel_computations(module: &HloModule) -> Vec<ComputationId> {
+    let mut found = vec![module.entry];
+    let mut searched = 0;
+    while let Some(&id) = found.get(searched) {
+        let control_flow = module[id].instructions.iter().filter(|item| item.op.is_control_flow());
+        found.extend(control_flow.flat_map(|item| item.op.callees()));
+        searched += 1;
+    }
+    found
 }
 
 fn blame(pass: &str, error: &Error) -> Error {

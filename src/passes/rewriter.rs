@@ -178,16 +178,17 @@ impl<'m> Rewriter<'m> {
         callee: ComputationId,
         arguments: &[InstructionId],
     ) -> InstructionId {
-        self.inline_except(callee, arguments, |_, _| None)
+        self.inline_except(callee, arguments, |_, _| None)[self.module[callee].root.index()]
     }
 
     /// [`Self::inline`], where `substitute` may stand in for any of the callee's instructions.
+    /// Returns what each of them has become.
     pub(super) fn inline_except(
         &mut self,
         callee: ComputationId,
         arguments: &[InstructionId],
         mut substitute: impl FnMut(&mut Self, InstructionId) -> Option<InstructionId>,
-    ) -> InstructionId {
+    ) -> Vec<InstructionId> {
         let mut new_ids: Vec<InstructionId> = Vec::with_capacity(self.module[callee].len());
         for id in (0..self.module[callee].len()).map(InstructionId::new) {
             new_ids.push(match self.module[callee][id].op {
@@ -196,7 +197,7 @@ impl<'m> Rewriter<'m> {
                     .unwrap_or_else(|| self.copy(callee, id, |operand| new_ids[operand.index()])),
             });
         }
-        new_ids[self.module[callee].root.index()]
+        new_ids
     }
 
     /// A copy of an array's dimensions, which leaves the rewriter free to add instructions.

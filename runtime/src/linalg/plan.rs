@@ -86,6 +86,11 @@ impl Plan {
         Some(Self { operation, batch, strides, workspace_bytes, solve })
     }
 
+    /// What each problem of the batch is.
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
     /// The size of the workspace, which needs no alignment.
     pub fn workspace_bytes(&self) -> usize {
         self.workspace_bytes

@@ -94,6 +94,12 @@ pub(crate) struct ResolvedCall {
 }
 
 impl ResolvedCall {
+    /// The problem, if this is a call to a built-in LAPACK routine.
+    #[cfg(feature = "linalg")]
+    pub(crate) fn dense_operation(&self) -> Option<hlojit_runtime::linalg::Operation> {
+        if let Action::Dense(plan) = &self.action { Some(plan.operation()) } else { None }
+    }
+
     pub(crate) fn workspace_bytes(&self) -> usize {
         match &self.action {
             #[cfg(feature = "linalg")]

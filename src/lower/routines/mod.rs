@@ -7,6 +7,7 @@ mod dot;
 mod feeds;
 mod fft;
 mod linalg;
+mod scan;
 mod sort;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,7 @@ use hlojit_runtime::InstructionSet;
 use crate::context::{CustomCalls, RunContext};
 use crate::error::Result;
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, Op};
-use crate::passes::is_library_dot;
+use crate::passes::{is_library_dot, library_scan};
 use crate::shape::ArrayShape;
 
 /// A sort's comparator as native code: whether the element at position `left` goes before the one
@@ -79,6 +80,9 @@ pub(crate) fn select(
             let operands: Vec<_> =
                 instruction.operands.iter().map(|&id| &computation[id]).collect();
             Box::new(sort::plan(module, comparator, dimension, &operands)?)
+        }
+        Op::ReduceWindow { .. } => {
+            return Ok(library_scan(module, instruction).map(|scan| Box::new(scan) as _));
         }
         &Op::TopK { k, largest } => Box::new(top_k::plan(k, largest, operand(0), isa)?),
         &Op::Cholesky { lower } => Box::new(linalg::cholesky(lower, instruction.array())?),

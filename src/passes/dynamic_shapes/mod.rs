@@ -16,8 +16,8 @@ use self::bounded::Bounded;
 use super::PassOptions;
 use super::layouts::major_to_minor;
 use super::rewriter::Rewriter;
-use crate::error::Result;
-use crate::hlo::{HloModule, Instruction, InstructionId as Id, Op};
+use crate::error::{Error, Result};
+use crate::hlo::{Computation, HloModule, Instruction, InstructionId as Id, Op};
 use crate::shape::{ArrayShape, ElementType, Shape, inverse_permutation};
 
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
@@ -34,7 +34,7 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let (entry, result) = (module.entry, module.entry().result_shape().clone());
     for id in module.post_order() {
         let computation = &module[id];
-        computation.instructions.iter().try_for_each(|item| indexing::check(computation, item))?;
+        computation.instructions.iter().try_for_each(|item| check(computation, item))?;
         let first_operand = |instruction: &Instruction| {
             instruction
                 .operands
@@ -62,6 +62,17 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
         r.replace(id, root);
     }
     Ok(true)
+}
+
+fn check(computation: &Computation, instruction: &Instruction) -> Result<()> {
+    let operands = instruction.operands.iter().map(|&operand| &computation[operand].shape);
+    if matches!(instruction.op, Op::CustomCall(_) | Op::Collective(_))
+        && let Some(shape) = operands.chain([&instruction.shape]).find(|shape| !shape.is_static())
+    {
+        let (opcode, name) = (instruction.op.opcode(), instruction.name());
+        return Err(Error::unimplemented(format!("{opcode} `{name}`: {shape} has a dynamic size")));
+    }
+    indexing::check(computation, instruction)
 }
 
 /// Changes each array of `shape` into any shape.
@@ -205,12 +216,8 @@ fn convert(
 fn at_bounds(r: &mut Rewriter<'_>, instruction: &Instruction) -> Id {
     let mut operands = instruction.operands.clone();
     operands.iter_mut().for_each(|operand| *operand = extend_all(r, *operand));
-    let mut op = instruction.op.clone();
-    let to_static = |shape: &Shape| shape.map_arrays(&mut ArrayShape::to_static);
-    if let Op::CustomCall(call) = &mut op {
-        call.operand_layouts.iter_mut().flatten().for_each(|shape| *shape = to_static(shape));
-    }
-    let result = r.add(op, &operands, to_static(&instruction.shape));
+    let shape = instruction.shape.map_arrays(&mut ArrayShape::to_static);
+    let result = r.add(instruction.op.clone(), &operands, shape);
     map_leaves(r, result, &instruction.shape, &mut |r, array, _| Bounded::whole(r, array).pack(r))
 }
 

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use self::decide::Decisions;
 use super::PassOptions;
 use super::canonical_dot::is_library_dot;
+use super::cumulative::is_cumulative;
 use crate::error::Result;
 use crate::hlo::{
     Computation, ComputationId, FusionKind, HloModule, Instruction, InstructionId, Op, Operands,
@@ -30,8 +31,8 @@ pub(crate) fn is_kernel_operation(computation: &Computation, instruction: &Instr
         | Op::DynamicUpdateSlice
         | Op::Gather(_)
         | Op::Scatter { .. }
-        | Op::Reduce { .. }
-        | Op::ReduceWindow { .. } => true,
+        | Op::Reduce { .. } => true,
+        Op::ReduceWindow { .. } => !is_cumulative(instruction),
         Op::Dot(_) => !is_library_dot(computation, instruction),
         _ => instruction.op.is_elementwise(),
     }

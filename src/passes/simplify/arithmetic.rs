@@ -9,6 +9,8 @@ pub(super) fn unary(r: &mut Rewriter<'_>, op: UnaryOp, operand: Id) -> Option<Id
     use UnaryOp::*;
     let inner = &r[operand];
     match (op, &inner.op) {
+        // This type has no sign, so negating loses the value.
+        _ if r.element_type(operand) == ElementType::F8E8M0Fnu => None,
         (Negate, Op::Unary(Negate)) | (Not, Op::Unary(Not)) => Some(inner.operands[0]),
         (Abs, Op::Unary(Abs)) => Some(operand),
         (Real, Op::Binary(BinaryOp::Complex)) => Some(inner.operands[0]),
@@ -21,7 +23,7 @@ pub(super) fn unary(r: &mut Rewriter<'_>, op: UnaryOp, operand: Id) -> Option<Id
 pub(super) fn binary(r: &mut Rewriter<'_>, op: BinaryOp, lhs: Id, rhs: Id) -> Option<Id> {
     use BinaryOp::*;
     let ty = r.element_type(lhs);
-    if ty.is_complex() {
+    if ty.is_complex() || ty == ElementType::F8E8M0Fnu {
         return None;
     }
     if r.uniform(rhs).is_some() {

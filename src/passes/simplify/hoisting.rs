@@ -1,12 +1,12 @@
 //! Finds the work in a loop's body that is the same on every trip.
 
 use super::loops::{parameter_slot, passes_through};
-use crate::hlo::{ComputationId, InstructionId as Id, Op};
+use crate::hlo::{Computation, ComputationId, InstructionId as Id, Op};
 use crate::passes::rewriter::Rewriter;
 use crate::shape::ArrayShape;
 
 /// An array this small is kept for the whole loop even if it is made from less.
-const SMALL_BYTES: usize = 1024;
+pub(super) const SMALL_BYTES: usize = 1024;
 
 /// The instructions of `body` whose values should be computed before the loop and passed in.
 ///
@@ -52,12 +52,20 @@ pub(super) fn choose(r: &Rewriter<'_>, body: ComputationId, is_entered: bool) ->
             }),
         });
     }
+    frontier(r, body, |id| is_worth_moving[id.index()])
+}
 
+/// The instructions that `can_leave` and are used by something that stays in the body.
+pub(super) fn frontier(
+    r: &Rewriter<'_>,
+    body: &Computation,
+    can_leave: impl Fn(Id) -> bool,
+) -> Vec<Id> {
     let mut is_used_inside = vec![false; body.len()];
     is_used_inside[body.root.index()] = true;
     let mut chosen = Vec::new();
     for (id, instruction) in body.iter().rev() {
-        if is_used_inside[id.index()] && is_worth_moving[id.index()] {
+        if is_used_inside[id.index()] && can_leave(id) {
             chosen.push(id);
         } else if is_used_inside[id.index()] || r.state().has_effect(&instruction.op) {
             instruction.operands.iter().for_each(|operand| is_used_inside[operand.index()] = true);

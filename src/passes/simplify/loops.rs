@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::arithmetic::type_range;
-use super::hoisting;
 use super::imports::{Import, Slots, read_all};
+use super::{hoisting, rotation};
 use crate::hlo::{
     BinaryOp, Computation, ComputationId, Direction, Instruction, InstructionId as Id, Op,
 };
@@ -54,54 +54,91 @@ pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Optio
         return Some((0..trips).fold(state, |state, _| r.inline(body, &[state])));
     }
 
-    let mut slots = Slots::default();
-    let mut imports = Vec::with_capacity(initial.len());
-    // For each old slot, the new one that holds its final value, unless that is the initial one.
-    let mut varying = Vec::with_capacity(initial.len());
-    let mut sequences = FxHashMap::default();
-    for (old, &value) in initial.iter().enumerate() {
-        let slot = Step::of(r, &r.module[body], old, value)
-            .map(|step| *sequences.entry((value, step)).or_insert_with(|| slots.push(value)));
-        imports.push(slot.map_or_else(|| slots.import(r, value), Import::slot));
-        varying.push(slot);
-    }
-    // Hoisting waits until the body can see which of its inputs are constants and broadcasts.
-    let mut hoisted = FxHashMap::default();
-    let is_tidy = imports.iter().enumerate().all(|(slot, import)| import.is_slot(slot));
-    let chosen = if is_tidy { hoisting::choose(r, body, trips.is_some()) } else { Vec::new() };
-    if is_tidy && chosen.is_empty() {
-        return None;
+    let mut new = NewState::of(r, body, &initial);
+    // Work is moved only once the body can see which of its inputs are constants and broadcasts.
+    let (mut hoisted, mut rotated) = (Vec::new(), Vec::new());
+    if new.imports.iter().enumerate().all(|(slot, import)| import.is_slot(slot)) {
+        hoisted = hoisting::choose(r, body, trips.is_some());
+        rotated = rotation::choose(r, body);
+        if hoisted.is_empty() && rotated.is_empty() {
+            return None;
+        }
     }
     r.state().shared.copying.spend(r.module[body].len() + r.module[condition].len())?;
-    for (id, value) in chosen.iter().zip(hoisting::compute_outside(r, body, state, &chosen)) {
-        hoisted.insert(*id, slots.import(r, value));
+    let moved: Vec<Id> = rotated.iter().map(|&(id, _)| id).chain(hoisted).collect();
+    for (at, value) in hoisting::compute_outside(r, body, state, &moved).into_iter().enumerate() {
+        let import = match rotated.get(at) {
+            Some(&(_, next)) => Import::slot(new.add_carry(value, next)),
+            None => new.slots.import(r, value),
+        };
+        new.moved.insert(moved[at], import);
     }
 
-    let state = r.tuple(&slots.values);
-    let shape = [r[state].shape.clone()];
-    let condition = r.computation(&r.module[condition].name.clone(), &shape, |r, parameters| {
-        let old_state = read_all(r, &imports, parameters[0]);
-        r.inline(condition, &[old_state])
-    });
-    let body = r.computation(&r.module[body].name.clone(), &shape, |r, parameters| {
-        let old_state = read_all(r, &imports, parameters[0]);
-        let old_next = r.inline_except(body, &[old_state], |r, id| {
-            hoisted.get(&id).map(|import| import.read(r, parameters[0]))
-        });
-        let mut next = r.elements(parameters[0]);
-        for (old, slot) in varying.iter().enumerate().rev() {
-            if let Some(slot) = *slot {
-                next[slot] = r.element(old_next, old);
-            }
-        }
-        r.tuple(&next)
-    });
-    let [shape] = shape;
-    let last = r.add(Op::While { condition, body }, &[state], shape);
+    let last = new.rebuild(r, condition, body);
     let result =
         |(slot, &value): (&Option<usize>, &Id)| slot.map_or(value, |at| r.element(last, at));
-    let results: Vec<Id> = varying.iter().zip(&initial).map(result).collect();
+    let results: Vec<Id> = new.varying.iter().zip(&initial).map(result).collect();
     Some(r.tuple(&results))
+}
+
+/// The state that a loop is about to be given, and how its old condition and body get their inputs.
+#[derive(Default)]
+struct NewState {
+    slots: Slots,
+    /// For each old slot.
+    imports: Vec<Import>,
+    /// For each old slot, the new one that holds its final value, unless that is the initial one.
+    varying: Vec<Option<usize>>,
+    /// The slots that change, each with the instruction of the old body that gives its next value.
+    updates: Vec<(usize, Id)>,
+    /// The instructions of the old body that it no longer computes.
+    moved: FxHashMap<Id, Import>,
+}
+
+impl NewState {
+    /// Has one slot for each distinct sequence of values, and none for constants.
+    fn of(r: &Rewriter<'_>, body: ComputationId, initial: &[Id]) -> Self {
+        let (mut new, body) = (Self::default(), &r.module[body]);
+        let mut sequences = FxHashMap::default();
+        for (old, &value) in initial.iter().enumerate() {
+            let slot = Step::of(r, body, old, value).map(|step| {
+                *sequences
+                    .entry((value, step))
+                    .or_insert_with(|| new.add_carry(value, result_at(body, old)))
+            });
+            let import = slot.map_or_else(|| new.slots.import(r, value), Import::slot);
+            new.imports.push(import);
+            new.varying.push(slot);
+        }
+        new
+    }
+
+    fn add_carry(&mut self, initial: Id, next: Id) -> usize {
+        let slot = self.slots.push(initial);
+        self.updates.push((slot, next));
+        slot
+    }
+
+    fn rebuild(&self, r: &mut Rewriter<'_>, condition: ComputationId, body: ComputationId) -> Id {
+        let state = r.tuple(&self.slots.values);
+        let shape = [r[state].shape.clone()];
+        let condition =
+            r.computation(&r.module[condition].name.clone(), &shape, |r, parameters| {
+                let old_state = read_all(r, &self.imports, parameters[0]);
+                r.inline(condition, &[old_state])
+            });
+        let body = r.computation(&r.module[body].name.clone(), &shape, |r, parameters| {
+            let old_state = read_all(r, &self.imports, parameters[0]);
+            let new_ids = r.inline_except(body, &[old_state], |r, id| {
+                self.moved.get(&id).map(|import| import.read(r, parameters[0]))
+            });
+            let mut next = r.elements(parameters[0]);
+            self.updates.iter().for_each(|&(slot, id)| next[slot] = new_ids[id.index()]);
+            r.tuple(&next)
+        });
+        let [shape] = shape;
+        r.add(Op::While { condition, body }, &[state], shape)
+    }
 }
 
 /// How a slot changes. Two slots that start alike and change alike are always equal.

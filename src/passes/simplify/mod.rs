@@ -15,6 +15,7 @@ mod indexing;
 mod loops;
 mod movement;
 mod reductions;
+mod rotation;
 mod slices;
 
 use std::cell::{Cell, RefCell};

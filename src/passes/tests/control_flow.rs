@@ -100,6 +100,17 @@ fn invariant_work_leaves_the_loop_unless_it_inflates() {
 }
 
 #[test]
+fn work_that_the_previous_trip_did_is_carried() {
+    let step = "f = f32[4] sine(a) half = f32[4] add(b, f) next_a = f32[4] add(a, half)
+                g = f32[4] sine(next_a) next_b = f32[4] add(half, g)";
+    let module = check(&loop_text("20", "x, y", step, BOTH));
+    assert_eq!((count(&module, "sine"), carries(&module)), (2, 4));
+    assert!(has(module.entry(), "sine"));
+    let cheap = step.replace("sine", "abs");
+    assert_eq!(carries(&check(&loop_text("20", "x, y", &cheap, BOTH))), 3);
+}
+
+#[test]
 fn effects_stay_in_their_loop_even_if_unused() {
     let step = "lo = f32[] constant(0) hi = f32[] constant(1)
                 unused = f32[4] rng(lo, hi), distribution=rng_uniform

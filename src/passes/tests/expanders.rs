@@ -1,6 +1,7 @@
 //! Operations that are rewritten in terms of others.
 
 use super::{check, check_becomes, check_within, count};
+use crate::passes::library_scan;
 
 #[test]
 fn batch_normalization() {
@@ -92,11 +93,89 @@ fn narrow_floats_accumulate_in_f32() {
 #[test]
 fn cumulative_reductions_take_linear_time() {
     for window in ["size=1x40 pad=0_0x39_0", "size=1x40 pad=0_0x0_39", "size=20x1 pad=19_0x0_0"] {
-        let module = check(&format!(
-            "x = f32[20,40] parameter(0) v = f32[] parameter(1)
-             ROOT r = f32[20,40] reduce-window(x, v), window={{{window}}}, to_apply=add"
-        ));
-        assert_eq!(count(&module, "reduce-window"), 0);
+        // The runtime scans with the first reducer, and a loop with the second.
+        for (reducer, loops) in [("add", 0), ("larger", 1)] {
+            let module = check(&format!(
+                "larger {{ a = f32[] parameter(0) b = f32[] parameter(1)
+                   p = pred[] call(a, b), to_apply=ge ROOT c = f32[] select(p, a, b) }}
+                 ENTRY main {{ x = f32[20,40] parameter(0) v = f32[] parameter(1)
+                   ROOT r = f32[20,40] reduce-window(x, v), window={{{window}}}, to_apply={reducer} }}"
+            ));
+            assert_eq!(count(&module, "while"), loops);
+            let root = &module.entry()[module.entry().root];
+            assert_eq!(library_scan(&module, root).is_some(), loops == 0);
+        }
+    }
+}
+
+#[test]
+fn only_a_half_float_with_one_user_keeps_excess_precision() {
+    let start = "x = bf16[4] parameter(0) y = bf16[4] parameter(1) m = bf16[4] multiply(x, y)";
+    check_becomes(
+        &format!("{start} ROOT r = bf16[4] negate(m)"),
+        "convert convert multiply negate convert",
+    );
+    check_becomes(&format!("{start} ROOT r = bf16[4] add(m, m)"), "multiply add");
+    check_becomes(
+        &format!("{start} ROOT r = pred[4] compare(m, x), direction=EQ"),
+        "multiply compare",
+    );
+}
+
+/// Checks a LAPACK call on a matrix `a` in a loop, which is written out unless it `is_large`.
+#[cfg(feature = "linalg")]
+#[track_caller]
+fn check_lapack(a: &str, shape: &str, call: &str, is_large: bool) {
+    let size = a.split_once(' ').unwrap().0;
+    let state = format!("(s32[], {size}, {shape})");
+    let module = check_within(
+        &format!(
+            "more {{ s = {state} parameter(0) i = s32[] get-tuple-element(s), index=0
+               n = s32[] constant(9) ROOT go = pred[] compare(i, n), direction=LT }}
+             step {{ s = {state} parameter(0) i = s32[] get-tuple-element(s), index=0
+               x = {size} get-tuple-element(s), index=1 b = {shape} get-tuple-element(s), index=2
+               one = s32[] constant(1) j = s32[] add(i, one) a = {a} r = {shape} {call}
+               ROOT t = {state} tuple(j, x, r) }}
+             ENTRY main {{ x = {size} parameter(0) b = {shape} parameter(1) i = s32[] constant(8)
+               s = {state} tuple(i, x, b) ROOT w = {state} while(s), condition=more, body=step }}"
+        ),
+        1e-9,
+    );
+    assert_eq!(count(&module, "custom-call"), usize::from(is_large));
+}
+
+#[cfg(feature = "linalg")]
+#[test]
+fn tiny_factorizations_in_loops_are_written_out() {
+    let call = |target: &str, operands: &str, layouts: &str, config: &str| {
+        format!(
+            r#"custom-call({operands}), custom_call_target="lapack_d{target}_ffi", api_version=API_VERSION_TYPED_FFI,
+               operand_layout_constraints={{{layouts}}}, backend_config={{{config}}}"#
+        )
+    };
+    for n in 1..=5 {
+        let matrix = format!("f64[{n},{n}]{{0,1}}");
+        let shape = format!("({matrix}, s32[{n}], s32[])");
+        check_lapack(&format!("{matrix} copy(x)"), &shape, &call("getrf", "a", &matrix, ""), n > 4);
+    }
+    let matrix = "f64[3,3]{0,1}";
+    let positive = format!("{matrix} constant({{{{9, 1, 2}}, {{-1, 8, 3}}, {{0, 2, 7}}}})");
+    for uplo in [b'L', b'U'] {
+        let potrf = call("potrf", "a", matrix, &format!("uplo = {uplo} : ui8"));
+        check_lapack(&positive, &format!("({matrix}, s32[])"), &potrf, false);
+        for (side, b) in [(b'L', "f64[3,2]{0,1}"), (b'R', "f64[2,3]{0,1}")] {
+            for (diag, trans) in [(b'N', b'N'), (b'U', b'N'), (b'N', b'T')] {
+                let config = format!(
+                    "diag = {diag} : ui8, side = {side} : ui8, trans_x = {trans} : ui8, uplo = {uplo} : ui8"
+                );
+                check_lapack(
+                    &positive,
+                    b,
+                    &call("trsm", "a, b", &format!("{matrix}, {b}"), &config),
+                    false,
+                );
+            }
+        }
     }
 }
 

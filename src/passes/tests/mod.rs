@@ -35,7 +35,9 @@ pub(super) fn parse(text: &str) -> HloModule {
 
 /// Runs the passes that come before fusion.
 pub(super) fn optimized(mut module: HloModule) -> HloModule {
-    let options = PassOptions { verify: true, ..PassOptions::default() };
+    let custom_calls = CustomCalls::default();
+    let options =
+        PassOptions { verify: true, custom_calls: Some(&custom_calls), ..PassOptions::default() };
     let end = PIPELINE.iter().position(|&(name, _)| name == "core-form").unwrap();
     run_passes(&mut module, &options, &PIPELINE[..=end]).unwrap_or_else(|error| panic!("{error}"));
     module

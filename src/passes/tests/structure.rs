@@ -37,6 +37,11 @@ fn layouts_survive_only_at_the_boundary() {
         "x = f32[2,3,4]{2,1,0} parameter(0) y = f32[2,3,4]{0,2,1} abs(x) ROOT t = (f32[2,3,4]{0,2,1}) tuple(y)",
         "abs transpose bitcast tuple",
     );
+    check_becomes(
+        "inner { x = f32[2,3] parameter(0) ROOT y = f32[2,3]{0,1} copy(x) }
+         ENTRY main { x = f32[2,3] parameter(0) ROOT y = f32[2,3]{1,0} call(x), to_apply=inner }",
+        "",
+    );
     check("ROOT x = (f32[2,3]{0,1}, (f32[0,2]{0,1}, s8[2,2]{1,0})) parameter(0)");
 }
 
