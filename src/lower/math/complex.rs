@@ -234,7 +234,7 @@ impl<'a> Complex<'a> {
     pub(crate) fn pow(self, exponent: Self) -> Self {
         let (modulus, angle) = (self.abs(), self.arg());
         let length = pow(modulus, exponent.re) * exp(-exponent.im * angle);
-        let turn = exponent.re * angle + times_large(exponent.im, log(modulus));
+        let turn = times_large(angle, exponent.re) + times_large(exponent.im, log(modulus));
         Self::from_polar(length, turn)
             .unless(length.eq(0.0), self.constant(0.0))
             .unless(exponent.is_real(0.0) | self.is_real(1.0), self.constant(1.0))

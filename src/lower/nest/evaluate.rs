@@ -5,6 +5,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use super::point::{Point, Position, Slot, times};
+use super::reduce::CHAINS;
 use super::{NestEmitter, Operand};
 use crate::lower::element::{self, Element};
 use crate::lower::scalar::evaluate_scalar_computation;
@@ -41,6 +42,21 @@ impl NestEmitter<'_> {
         };
         point.slots[id.index()] = Slot::Element(element);
         element
+    }
+
+    /// Computes a node at all points, one operation at a time. A processor looks only so far ahead,
+    /// and overlaps the points' chains of dependent instructions only if they are close together.
+    fn in_step(&mut self, id: NodeId, points: &mut [Point]) {
+        let nest = self.nest;
+        if points.iter().all(|point| matches!(point.slots[id.index()], Slot::Element(_))) {
+            return;
+        }
+        if let Operation::Elementwise { operands, .. } = &nest[id].operation {
+            operands.iter().for_each(|&operand| self.in_step(operand, points));
+        }
+        for point in points {
+            self.element(id, point);
+        }
     }
 
     #[inline(never)]
@@ -273,6 +289,11 @@ impl NestEmitter<'_> {
     /// Computes every value of the batch before it stores any, since an output may be an input's buffer.
     pub(super) fn store_batch(&mut self, points: &mut [Point], outputs: &mut [Operand]) {
         let nest = self.nest;
+        if !self.is_unrolled && points.len() > 1 {
+            for group in points.chunks_mut(CHAINS) {
+                nest.values.iter().for_each(|&id| self.in_step(id, group));
+            }
+        }
         let mut stores = Vec::with_capacity(points.len());
         for point in points.iter_mut() {
             let values: Elements = nest.values.iter().map(|&id| self.element(id, point)).collect();

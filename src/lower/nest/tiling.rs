@@ -318,7 +318,27 @@ impl<'n> CostModel<'n> {
             Some(_) if size <= 24 => BATCH / 2,
             Some(_) => 2,
             None if size <= 4 => 2,
-            None => 1,
+            None => self.vectors_to_overlap(size),
+        }
+    }
+
+    /// A long chain of dependent operations leaves the processor idle, unless other vectors run beside it.
+    /// Each is a copy of the body to compile, which only a long loop repays.
+    fn vectors_to_overlap(&self, size: usize) -> usize {
+        if self.nest.points(&self.nest.loops) < 256 * self.max_lanes {
+            return 1;
+        }
+        let mut depths = vec![0; self.nest.nodes.len()];
+        for (id, node) in self.nest.iter().filter(|(id, _)| self.dependence[id.index()] != 0) {
+            if let Operation::Elementwise { operands, .. } = &node.operation {
+                let deepest = operands.iter().map(|operand| depths[operand.index()]).max();
+                depths[id.index()] = deepest.unwrap_or(0) + node.cost();
+            }
+        }
+        match depths.into_iter().max() {
+            Some(64..) if size <= 256 => 4,
+            Some(28..) if size <= 640 => 2,
+            _ => 1,
         }
     }
 

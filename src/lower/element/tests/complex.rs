@@ -130,6 +130,7 @@ fn branch_cuts_and_extremes() {
         binary(BinaryOp::Divide, (INF, INF), (1.0, 0.0), (INF, INF)),
         binary(BinaryOp::Power, (0.0, 0.0), (0.0, 0.0), (1.0, 0.0)),
         binary(BinaryOp::Power, (0.0, 0.0), (2.0, 1.0), (0.0, 0.0)),
+        binary(BinaryOp::Power, (0.5, 0.0), (-INF, 0.0), (INF, -0.0)),
         binary(BinaryOp::Power, (INF, 0.0), (2.0, 0.0), (INF, 0.0)),
         binary(BinaryOp::Power, (1.0, 0.0), (INF, INF), (1.0, 0.0)),
     ];
