@@ -1,5 +1,6 @@
 //! Identities that hold for every value, signed zeros and infinities included.
 
+use super::ranges::{type_range, value_range};
 use crate::hlo::{BinaryOp, Direction, InstructionId as Id, Op, UnaryOp};
 use crate::literal::ArrayLiteral;
 use crate::passes::rewriter::Rewriter;
@@ -48,15 +49,6 @@ pub(super) fn binary(r: &mut Rewriter<'_>, op: BinaryOp, lhs: Id, rhs: Id) -> Op
     }
 }
 
-/// The least and the greatest value of an integer type or `pred`.
-pub(super) fn type_range(ty: ElementType) -> (i128, i128) {
-    match ty {
-        ElementType::Pred => (0, 1),
-        _ if ty.is_signed_integer() => (-1 << (ty.bits() - 1), (1 << (ty.bits() - 1)) - 1),
-        _ => (0, (1 << ty.bits()) - 1),
-    }
-}
-
 fn integer_with_constant(
     r: &mut Rewriter<'_>,
     op: BinaryOp,
@@ -87,6 +79,10 @@ fn integer_with_constant(
         (Add, _) if r[lhs].op == Op::Binary(Add) => {
             let earlier = r.uniform_integer(r[lhs].operands[1])?;
             with(r, Add, r[lhs].operands[0], earlier + constant)
+        }
+        (ShiftRightLogical, 1..64) => {
+            let (least, greatest) = value_range(r, lhs);
+            (least >= 0 && greatest >> constant == 0).then(|| r.full(ty, &r.dims(lhs), 0.0))
         }
         (Divide, _) if is_shiftable => {
             with(r, ShiftRightLogical, lhs, constant.trailing_zeros().into())
@@ -120,24 +116,6 @@ fn float_with_constant(r: &mut Rewriter<'_>, op: BinaryOp, lhs: Id, constant: f6
         }
         _ => None,
     }
-}
-
-/// Bounds on every element of an integer or `pred` array.
-fn value_range(r: &Rewriter<'_>, id: Id) -> (i128, i128) {
-    if let Some(value) = r.uniform_integer(id) {
-        return (value, value);
-    }
-    let id = r.as_broadcast(id).map_or(id, |(source, _)| source);
-    let whole = type_range(r.element_type(id));
-    let narrower = match r[id].op {
-        Op::Iota { dimension } => (0, r[id].array().dims()[dimension] as i128 - 1),
-        Op::Convert => match r.element_type(r[id].operands[0]) {
-            from if from.is_integer() || from == ElementType::Pred => type_range(from),
-            _ => whole,
-        },
-        _ => whole,
-    };
-    if whole.0 <= narrower.0 && narrower.1 <= whole.1 { narrower } else { whole }
 }
 
 pub(super) fn compare(r: &mut Rewriter<'_>, direction: Direction, lhs: Id, rhs: Id) -> Option<Id> {

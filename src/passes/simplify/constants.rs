@@ -7,7 +7,7 @@ use crate::passes::rewriter::Rewriter;
 use crate::passes::scalar_computation::is_plain;
 
 /// Larger arrays are computed faster by generated code than the interpreter folds them.
-const MAX_FOLDED_ELEMENTS: usize = 1024;
+pub(super) const MAX_FOLDED_ELEMENTS: usize = 1024;
 
 impl Rewriter<'_> {
     /// A literal of one element, if every element of `id` is known to be that one.

@@ -1,6 +1,6 @@
 //! Moves elementwise operations to the smallest arrays, and simplifies selects and conversions.
 
-use super::{arithmetic, indexing};
+use super::{arithmetic, indexing, ranges};
 use crate::hlo::{BinaryOp, Instruction, InstructionId as Id, Op, Operands, UnaryOp};
 use crate::passes::constructors::pick;
 use crate::passes::rewriter::Rewriter;
@@ -27,7 +27,9 @@ pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Optio
             arithmetic::compare(r, direction, lhs, rhs)
         }
         (Op::Select, &[predicate, on_true, on_false]) => select(r, predicate, on_true, on_false),
-        (Op::Convert, &[operand]) => convert(r, operand, ty),
+        (Op::Convert, &[operand]) => {
+            convert(r, operand, ty).or_else(|| ranges::narrow(r, operand, ty))
+        }
         (Op::BitcastConvert, &[operand]) => bitcast_convert(r, operand, ty),
         _ => None,
     };

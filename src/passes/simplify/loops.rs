@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::arithmetic::type_range;
 use super::imports::{Import, Slots, read_all};
+use super::ranges::type_range;
 use super::{hoisting, rotation};
 use crate::hlo::{
     BinaryOp, Computation, ComputationId, Direction, Instruction, InstructionId as Id, Op,
@@ -34,15 +34,21 @@ pub(super) fn passes_through(body: &Computation, slot: usize) -> bool {
     parameter_slot(body, result_at(body, slot)) == Some(slot)
 }
 
+/// Such a loop is left alone, so that whoever waits for its result waits until it is cancelled.
+fn is_endless(condition: &Computation) -> bool {
+    integer_constant(condition, condition.root) == Some(1)
+}
+
 /// What a loop gives back as it got it.
 pub(super) fn unchanged_carry(r: &Rewriter<'_>, state: Id, slot: usize) -> Option<Id> {
-    let Op::While { body, .. } = r[state].op else { return None };
-    passes_through(&r.module[body], slot).then(|| r[r[state].operands[0]].operands[slot])
+    let Op::While { condition, body } = r[state].op else { return None };
+    (passes_through(&r.module[body], slot) && !is_endless(&r.module[condition]))
+        .then(|| r[r[state].operands[0]].operands[slot])
 }
 
 pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<Id> {
     let Op::While { condition, body } = instruction.op else { return None };
-    if r.state().depth > MAX_CONTROL_FLOW_DEPTH {
+    if r.state().depth > MAX_CONTROL_FLOW_DEPTH || is_endless(&r.module[condition]) {
         return None;
     }
     let state = instruction.operands[0];

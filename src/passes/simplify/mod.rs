@@ -14,6 +14,7 @@ mod imports;
 mod indexing;
 mod loops;
 mod movement;
+mod ranges;
 mod reductions;
 mod rotation;
 mod slices;

@@ -72,6 +72,16 @@ fn trip_counts_allow_for_the_step_and_for_wrapping() {
 }
 
 #[test]
+fn an_endless_loop_stays() {
+    let module = optimized(parse(
+        "always { x = f32[] parameter(0) ROOT go = pred[] constant(true) }
+         same { ROOT x = f32[] parameter(0) }
+         ENTRY main { x = f32[] parameter(0) ROOT w = f32[] while(x), condition=always, body=same }",
+    ));
+    assert_eq!(count(&module, "while"), 1);
+}
+
+#[test]
 fn dead_duplicate_and_constant_carries_are_dropped() {
     let dead = "next_a = f32[4] add(a, a) next_b = f32[4] add(a, b)";
     assert_eq!(carries(&check(&loop_text("20", "x, y", dead, FIRST))), 2);

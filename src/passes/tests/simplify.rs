@@ -111,6 +111,22 @@ fn comparisons_use_the_ranges_of_their_operands() {
 }
 
 #[test]
+fn counters_are_computed_in_the_type_that_they_end_in() {
+    for (stride, stays_wide) in [(1100u64, false), (1 << 31, true)] {
+        let module = check(&format!(
+            "i = u64[3,1100] iota(), iota_dimension=0 j = u64[3,1100] iota(), iota_dimension=1
+             k = u64[] constant({stride}) strides = u64[3,1100] broadcast(k), dimensions={{}}
+             w = u64[] constant(32) width = u64[3,1100] broadcast(w), dimensions={{}}
+             rows = u64[3,1100] multiply(strides, i) count = u64[3,1100] add(rows, j)
+             upper = u64[3,1100] shift-right-logical(count, width)
+             low = u32[3,1100] convert(count) high = u32[3,1100] convert(upper)
+             ROOT t = (u32[3,1100], u32[3,1100]) tuple(low, high)"
+        ));
+        assert_eq!(module.to_string().contains("u64["), stays_wide, "{module}");
+    }
+}
+
+#[test]
 fn selects_and_conversions() {
     check_all(
         "p = pred[] parameter(0) x = s32[4] parameter(1) y = s32[4] parameter(2)",
