@@ -43,7 +43,7 @@ fn codes(ty: ElementType) -> Vec<u64> {
         let significand = (random.bits() | 1 << 63) >> (63 - kept);
         let sign = if random.bits() & 1 == 0 { 1 } else { -1 };
         let round = if ty.is_float() {
-            let range = if random.bits() % 4 == 0 { 160.0 } else { 28.0 };
+            let range = if random.bits().is_multiple_of(4) { 160.0 } else { 28.0 };
             let exponent = random.between(-range, range).round() - kept as f64;
             encode(ty, f64::from(sign) * significand as f64 * exponent.exp2()).into()
         } else {
