@@ -1,4 +1,5 @@
-//! A CPU back end for XLA's HLO that JIT-compiles with Cranelift.
+#![doc = include_str!("../README.md")]
+#![warn(missing_docs)]
 
 mod context;
 mod device;
@@ -9,6 +10,7 @@ mod hlo;
 mod interpreter;
 mod literal;
 mod lower;
+mod native;
 mod passes;
 mod plan;
 mod service;
@@ -40,7 +42,6 @@ pub use service::{
     HloModuleConfig, HloRunner, ReplicatedOptions, Service, Verdict,
 };
 pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex, ShapeTree};
-mod native;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]

@@ -5,6 +5,7 @@ use super::jit;
 use super::program::catch_panic;
 use crate::context::CompileOptions;
 use crate::error::Result;
+use crate::formats::graphviz::Graph;
 use crate::hlo::HloModule;
 use crate::lower::Lowered;
 
@@ -24,6 +25,8 @@ pub enum Stage {
     Clif,
     /// Machine code.
     Assembly,
+    /// The module after the passes, as a Graphviz graph with fusions as clusters.
+    Graph,
 }
 
 /// Compiles a module as far as `stage`, and describes it there.
@@ -36,8 +39,10 @@ pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) ->
             _ => {}
         }
         let target = jit::optimize(&mut module, &signature, options)?;
-        if stage == Stage::Optimized {
-            return Ok(module.to_string());
+        match stage {
+            Stage::Optimized => return Ok(module.to_string()),
+            Stage::Graph => return Ok(Graph(&module).to_string()),
+            _ => {}
         }
         let lowered = Lowered::new(&module, target, options)?;
         match stage {

@@ -20,7 +20,13 @@ impl Display for Graph<'_> {
 
 impl Graph<'_> {
     /// Draws a computation, with its fusions, loops and branches inside it.
-    fn cluster(&self, f: &mut Formatter<'_>, id: ComputationId, label: &str, drawn: &mut [bool]) -> fmt::Result {
+    fn cluster(
+        &self,
+        f: &mut Formatter<'_>,
+        id: ComputationId,
+        label: &str,
+        drawn: &mut [bool],
+    ) -> fmt::Result {
         if std::mem::replace(&mut drawn[id.index()], true) {
             return Ok(());
         }
@@ -33,7 +39,10 @@ impl Graph<'_> {
                 writeln!(f, "  {} -> {};", node(id, operand), node(id, own))?;
             }
             let op = &instruction.op;
-            if matches!(op, Op::Fusion { .. } | Op::While { .. } | Op::Conditional { .. } | Op::Call { .. }) {
+            if matches!(
+                op,
+                Op::Fusion { .. } | Op::While { .. } | Op::Conditional { .. } | Op::Call { .. }
+            ) {
                 for callee in op.callees() {
                     let label = format!("{} of {}", self.0[callee].name, instruction.name());
                     self.cluster(f, callee, &label, drawn)?;

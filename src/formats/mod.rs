@@ -2,6 +2,7 @@
 
 pub mod arrays;
 mod assemble;
+pub(crate) mod graphviz;
 mod names;
 mod proto;
 mod replica_groups;

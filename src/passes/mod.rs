@@ -30,6 +30,7 @@ mod reducers;
 mod rewriter;
 mod scalar_computation;
 mod simplify;
+mod split_concatenates;
 mod split_reductions;
 #[cfg(test)]
 mod tests;
@@ -112,6 +113,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("excess-precision", excess_precision::run),
     ("contraction", contraction::run),
     ("core-form", core_form::run),
+    ("split-concatenates", split_concatenates::run),
     ("split-reductions", split_reductions::run),
     ("fusion", fusion::run),
 ];

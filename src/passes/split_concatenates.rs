@@ -13,7 +13,8 @@ const GROUP: usize = 16;
 
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let is_long = |instruction: &Instruction| {
-        matches!(instruction.op, Op::Concatenate { .. }) && instruction.operands.len() > MAX_OPERANDS
+        matches!(instruction.op, Op::Concatenate { .. })
+            && instruction.operands.len() > MAX_OPERANDS
     };
     rewrite(module, is_long, |r, instruction| {
         let (Op::Concatenate { dimension }, true) = (&instruction.op, is_long(instruction)) else {

@@ -4,8 +4,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const LAYERS: [&str; 14] = [
-    "error", "shape", "literal", "hlo", "formats", "device", "context", "interpreter", "passes",
-    "plan", "native", "lower", "executable", "service",
+    "error",
+    "shape",
+    "literal",
+    "hlo",
+    "formats",
+    "device",
+    "context",
+    "interpreter",
+    "passes",
+    "plan",
+    "native",
+    "lower",
+    "executable",
+    "service",
 ];
 
 /// The Rust files at or under a path, without those that hold only tests.
@@ -25,7 +37,8 @@ fn a_layer_imports_only_those_before_it() {
         for path in sources(&root.join(layer)) {
             let text = fs::read_to_string(&path).unwrap();
             let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
-            let mut forbidden: Vec<_> = LAYERS[position + 1..].iter().map(|l| format!("crate::{l}::")).collect();
+            let mut forbidden: Vec<_> =
+                LAYERS[position + 1..].iter().map(|l| format!("crate::{l}::")).collect();
             forbidden.extend((*layer != "native").then(|| "cranelift_".to_owned()));
             for line in code.lines().filter(|line| !line.trim_start().starts_with("//")) {
                 if forbidden.iter().any(|import| line.contains(import)) {

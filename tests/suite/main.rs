@@ -3,6 +3,8 @@ mod cases;
 mod custom_calls;
 mod generated;
 mod generator;
+mod layers;
+mod plans;
 mod replicas;
 mod stack;
 mod support;

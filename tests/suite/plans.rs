@@ -82,7 +82,8 @@ fn elementwise_work_and_data_movement_make_one_kernel() {
 
 #[test]
 fn small_state_stays_in_registers() {
-    let steps = steps(&loop_over("f64[3]", "r = reverse(x), dimensions={0}  next = multiply(x, r)"));
+    let steps =
+        steps(&loop_over("f64[3]", "r = reverse(x), dimensions={0}  next = multiply(x, r)"));
     assert!(steps.iter().filter(|step| step.starts_with('.')).all(|step| step == ".scalar"));
 }
 
@@ -120,7 +121,8 @@ fn long_scalar_code_is_split_into_functions_that_agree() {
     let mut body = String::from("x0 = u32[] copy(x)\n");
     for n in 0..3000 {
         let earlier = n / 2;
-        writeln!(body, "y{n} = multiply(x{n}, x{n})  x{} = subtract(y{n}, x{earlier})", n + 1).unwrap();
+        writeln!(body, "y{n} = multiply(x{n}, x{n})  x{} = subtract(y{n}, x{earlier})", n + 1)
+            .unwrap();
     }
     let text = loop_over("u32[]", &(body + "next = copy(x3000)"));
     assert!(steps(&text).contains(&".function".to_owned()));
@@ -146,7 +148,8 @@ fn hundreds_of_arrays_concatenate_in_order() {
     let x = [1, 2, 3, 4, 5, 6];
     let executable = compile(module(&text), &CompileOptions::new()).unwrap();
     let result = executable.call(&[ArrayView::new(&[2, 3], &x).unwrap()]).unwrap();
-    let row = |row: &[i32]| (1..=201).flat_map(|n| row.iter().map(move |x| n * x)).collect::<Vec<_>>();
+    let row =
+        |row: &[i32]| (1..=201).flat_map(|n| row.iter().map(move |x| n * x)).collect::<Vec<_>>();
     assert_eq!(result.as_slice::<i32>(&[]).unwrap(), x.chunks(3).flat_map(row).collect::<Vec<_>>());
 }
 
@@ -174,7 +177,8 @@ fn a_vector_times_a_large_matrix_sums_every_row() {
     let x: Vec<_> = (0..480).map(|n| (n % 7) as f32).collect();
     let w: Vec<_> = (0..480 * 301).map(|n| (n % 11) as f32 - 5.0).collect();
     let column = |column: usize| (0..480).map(|row| x[row] * w[row * 301 + column]).sum::<f32>();
-    let arguments = [ArrayView::new(&[1, 480], &x).unwrap(), ArrayView::new(&[480, 301], &w).unwrap()];
+    let arguments =
+        [ArrayView::new(&[1, 480], &x).unwrap(), ArrayView::new(&[480, 301], &w).unwrap()];
     let result = compile(module(text), &CompileOptions::new()).unwrap().call(&arguments).unwrap();
     assert_eq!(result.as_slice::<f32>(&[]).unwrap(), (0..301).map(column).collect::<Vec<_>>());
 }

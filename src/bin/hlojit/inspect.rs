@@ -33,6 +33,8 @@ enum StageName {
     Clif,
     /// Machine code
     Asm,
+    /// The module after the passes, as a Graphviz graph
+    Dot,
 }
 
 impl Inspect {
@@ -44,6 +46,7 @@ impl Inspect {
             StageName::Plan => Stage::Plan,
             StageName::Clif => Stage::Clif,
             StageName::Asm => Stage::Assembly,
+            StageName::Dot => Stage::Graph,
         };
         let options = CompileOptions::new().with_strict(self.strict);
         let text = hlojit::inspect(HloModule::from_file(&self.module)?, stage, &options)?;
