@@ -47,13 +47,9 @@ def norm_and_gelu(x: Array, scale: Array, bias: Array) -> Array:
 
 
 @exported(f32(64, 128), f32(128, 384), f32(128, 128), f32(128, 512), f32(512, 128))
-def transformer_block(
-    x: Array, qkv: Array, out: Array, up: Array, down: Array
-) -> Array:
+def transformer_block(x: Array, qkv: Array, out: Array, up: Array, down: Array) -> Array:
     q, k, v = jnp.split(dense(normalized(x), qkv).reshape(64, 12, 32), 3, axis=1)
-    x += dense(
-        jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(64, 128), out
-    )
+    x += dense(jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(64, 128), out)
     return x + dense(jax.nn.gelu(dense(normalized(x), up)), down)
 
 
@@ -61,13 +57,9 @@ def transformer_block(
 def image_classifier(images: Array, first: Array, second: Array, head: Array) -> Array:
     for kernel in first, second:
         numbers = ("NHWC", "HWIO", "NHWC")
-        images = lax.conv_general_dilated(
-            images, kernel, (1, 1), "SAME", None, None, numbers
-        )
+        images = lax.conv_general_dilated(images, kernel, (1, 1), "SAME", None, None, numbers)
         window = (1, 2, 2, 1)
-        images = lax.reduce_window(
-            jax.nn.relu(images), -jnp.inf, lax.max, window, window, "VALID"
-        )
+        images = lax.reduce_window(jax.nn.relu(images), -jnp.inf, lax.max, window, window, "VALID")
     return jax.nn.log_softmax(dense(images.mean((1, 2)), head))
 
 
@@ -116,18 +108,14 @@ def n_body(positions: Array, velocities: Array, masses: Array) -> Array:
         velocities += dt * (pull[:, :, None] * offsets).sum(axis=1)
         return positions + dt * velocities, velocities
 
-    return jnp.asarray(
-        lax.fori_loop(0, 500, kick_and_drift, (positions, velocities))[0]
-    )
+    return jnp.asarray(lax.fori_loop(0, 500, kick_and_drift, (positions, velocities))[0])
 
 
 @exported(f64(6, 6), f64(3, 6), f64(500, 3))
 def kalman_filter(coupling: Array, sensor: Array, readings: Array) -> Array:
     motion = 0.9 * jnp.eye(6) + 0.02 * coupling
 
-    def track(
-        belief: tuple[Array, Array], reading: Array
-    ) -> tuple[tuple[Array, Array], Array]:
+    def track(belief: tuple[Array, Array], reading: Array) -> tuple[tuple[Array, Array], Array]:
         mean = motion @ belief[0]
         covariance = motion @ belief[1] @ motion.T + 0.02 * jnp.eye(6)
         seen = sensor @ covariance

@@ -46,9 +46,7 @@ def logits(params: Params, points: Array) -> Array:
     def dense(name: str, inputs: Array) -> Array:
         return inputs @ params[name]["kernel"] + params[name]["bias"]
 
-    return dense(
-        "output", jnp.tanh(dense("hidden2", jnp.tanh(dense("hidden1", points))))
-    )
+    return dense("output", jnp.tanh(dense("hidden2", jnp.tanh(dense("hidden1", points)))))
 
 
 def classify(params: Params, points: Array) -> Array:
@@ -74,29 +72,19 @@ def steer(state: Array, target: Array) -> Array:
         def advance(state: Array, torque: Array) -> tuple[Array, Array]:
             speed = state[1] + 0.05 * (torque - 9.81 * jnp.sin(state[0]))
             angle = state[0] + 0.05 * speed
-            return jnp.stack([angle, speed]), 10 * (
-                angle - target
-            ) ** 2 + 0.3 * speed**2
+            return jnp.stack([angle, speed]), 10 * (angle - target) ** 2 + 0.3 * speed**2
 
         return jax.lax.scan(advance, state, torques)[1].sum()
 
     holding = jnp.full(10, 9.81 * jnp.sin(target))
-    plan = jax.lax.fori_loop(
-        0, 20, lambda _, plan: plan - 0.3 * jax.grad(cost)(plan), holding
-    )
+    plan = jax.lax.fori_loop(0, 20, lambda _, plan: plan - 0.3 * jax.grad(cost)(plan), holding)
     return jnp.asarray(plan[0])
 
 
-def export(
-    function: Callable[..., Any], *arguments: Any, donate: tuple[int, ...] = ()
-) -> None:
+def export(function: Callable[..., Any], *arguments: Any, donate: tuple[int, ...] = ()) -> None:
     """Write the HLO text of a function, for arguments of these shapes."""
-    lowered = jax.jit(function, keep_unused=True, donate_argnums=donate).lower(
-        *arguments
-    )
-    (MODELS / f"{function.__name__}.hlo").write_text(
-        lowered.as_text("hlo").rstrip() + "\n"
-    )
+    lowered = jax.jit(function, keep_unused=True, donate_argnums=donate).lower(*arguments)
+    (MODELS / f"{function.__name__}.hlo").write_text(lowered.as_text("hlo").rstrip() + "\n")
 
 
 def save_checkpoint(path: Path, params: Params) -> None:

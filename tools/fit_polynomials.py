@@ -66,7 +66,9 @@ def remez(rows: list[list[mp.mpf]], values: list[mp.mpf]) -> list[mp.mpf]:
     return best
 
 
-def polynomial(fit: Fit, low: float, high: float, count: int, bits: int) -> tuple[list[mp.mpf], mp.mpf]:
+def polynomial(
+    fit: Fit, low: float, high: float, count: int, bits: int
+) -> tuple[list[mp.mpf], mp.mpf]:
     """Coefficients of `bits` bits from the constant term up, and their error in units of 2^-bits."""
     points = [low + (high - low) * mp.sin(mp.pi * (i + 0.5) / (2 * GRID)) ** 2 for i in range(GRID)]
     weights = [abs(fit.weight(x)) for x in points]
@@ -97,7 +99,11 @@ def pieces(value: mp.mpf, widths: list[int]) -> list[mp.mpf]:
 
 def single_literal(value: mp.mpf) -> str:
     texts = (f"{float(value):.{digits}e}" for digits in range(9))
-    return repr(float(next(t for t in texts if struct.pack("f", float(t)) == struct.pack("f", float(value)))))
+    return repr(
+        float(
+            next(t for t in texts if struct.pack("f", float(t)) == struct.pack("f", float(value)))
+        )
+    )
 
 
 def print_table(name: str, summary: str, single: list[mp.mpf], double: list[mp.mpf]) -> None:
@@ -113,7 +119,14 @@ def of_square(function: Function) -> Function:
 def odd_tail(name: str, text: str, function: Function, end: float, counts: tuple[int, int]) -> Fit:
     target = of_square(lambda x: (function(x) - x) / x**3)
     weight = of_square(lambda x: x**3 / function(x))
-    return Fit(name, f"`{text}(x) = x + x^3 P(x^2)`", target, weight, (0, end**2, counts[0]), (0, end**2, counts[1]))
+    return Fit(
+        name,
+        f"`{text}(x) = x + x^3 P(x^2)`",
+        target,
+        weight,
+        (0, end**2, counts[0]),
+        (0, end**2, counts[1]),
+    )
 
 
 HALF_LN2 = 0.3467
@@ -121,48 +134,133 @@ QUARTER_PI = 0.8  # with room for a quadrant that was rounded the wrong way
 ATANH_END = 0.1716**2
 
 FITS = [
-    Fit("EXP", "`exp(x) = 1 + x + x^2 P(x)`", lambda x: (mp.expm1(x) - x) / x**2, lambda x: x**2 / mp.exp(x),
-        (-HALF_LN2, HALF_LN2, 5), (-HALF_LN2, HALF_LN2, 10)),
-    Fit("EXPM1", "`expm1(x) = x + x^2 P(x)`", lambda x: (mp.expm1(x) - x) / x**2, lambda x: x**2 / mp.expm1(x),
-        (-HALF_LN2, HALF_LN2, 6), (-HALF_LN2, HALF_LN2, 11)),
-    Fit("COTH", "`x coth(x) = 1 + x^2 P(x^2)`", of_square(lambda x: (x * mp.coth(x) - 1) / x**2), lambda z: z,
-        (0, HALF_LN2**2 / 4, 2), (0, HALF_LN2**2 / 4, 5)),
+    Fit(
+        "EXP",
+        "`exp(x) = 1 + x + x^2 P(x)`",
+        lambda x: (mp.expm1(x) - x) / x**2,
+        lambda x: x**2 / mp.exp(x),
+        (-HALF_LN2, HALF_LN2, 5),
+        (-HALF_LN2, HALF_LN2, 10),
+    ),
+    Fit(
+        "EXPM1",
+        "`expm1(x) = x + x^2 P(x)`",
+        lambda x: (mp.expm1(x) - x) / x**2,
+        lambda x: x**2 / mp.expm1(x),
+        (-HALF_LN2, HALF_LN2, 6),
+        (-HALF_LN2, HALF_LN2, 11),
+    ),
+    Fit(
+        "COTH",
+        "`x coth(x) = 1 + x^2 P(x^2)`",
+        of_square(lambda x: (x * mp.coth(x) - 1) / x**2),
+        lambda z: z,
+        (0, HALF_LN2**2 / 4, 2),
+        (0, HALF_LN2**2 / 4, 5),
+    ),
     odd_tail("SINH", "sinh", mp.sinh, 1, (3, 7)),
-    Fit("LOG", "`log(1 + x) = x + x^2 P(x)`", lambda x: (mp.log1p(x) - x) / x**2, lambda x: x**2 / mp.log1p(x),
-        (-0.293, 0.4143, 8), None),
-    Fit("LOG_RATIO", "`log((1 + x) / (1 - x)) = 2 x + x^3 P(x^2)`",
-        of_square(lambda x: 2 * (mp.atanh(x) - x) / x**3), lambda z: z / 2, None, (0, ATANH_END, 7)),
-    Fit("LOG_RATIO_TAIL", "`log((1 + x) / (1 - x)) = 2 x + 2/3 x^3 + x^5 P(x^2)`",
-        of_square(lambda x: 2 * (mp.atanh(x) - x - x**3 / 3) / x**5), lambda z: z * z / 2,
-        (0, ATANH_END, 3), (0, ATANH_END, 7)),
-    Fit("CBRT", "`cbrt(x) = P(x)`, a first guess", mp.cbrt, lambda x: 1 / mp.cbrt(x), (0.707, 1.415, 5), (0.707, 1.415, 5)),
+    Fit(
+        "LOG",
+        "`log(1 + x) = x + x^2 P(x)`",
+        lambda x: (mp.log1p(x) - x) / x**2,
+        lambda x: x**2 / mp.log1p(x),
+        (-0.293, 0.4143, 8),
+        None,
+    ),
+    Fit(
+        "LOG_RATIO",
+        "`log((1 + x) / (1 - x)) = 2 x + x^3 P(x^2)`",
+        of_square(lambda x: 2 * (mp.atanh(x) - x) / x**3),
+        lambda z: z / 2,
+        None,
+        (0, ATANH_END, 7),
+    ),
+    Fit(
+        "LOG_RATIO_TAIL",
+        "`log((1 + x) / (1 - x)) = 2 x + 2/3 x^3 + x^5 P(x^2)`",
+        of_square(lambda x: 2 * (mp.atanh(x) - x - x**3 / 3) / x**5),
+        lambda z: z * z / 2,
+        (0, ATANH_END, 3),
+        (0, ATANH_END, 7),
+    ),
+    Fit(
+        "CBRT",
+        "`cbrt(x) = P(x)`, a first guess",
+        mp.cbrt,
+        lambda x: 1 / mp.cbrt(x),
+        (0.707, 1.415, 5),
+        (0.707, 1.415, 5),
+    ),
     odd_tail("SIN", "sin", mp.sin, QUARTER_PI, (3, 6)),
-    Fit("COS", "`cos(x) = 1 + x^2 P(x^2)`", of_square(lambda x: (mp.cos(x) - 1) / x**2),
-        of_square(lambda x: x**2 / mp.cos(x)), (0, QUARTER_PI**2, 4), (0, QUARTER_PI**2, 7)),
+    Fit(
+        "COS",
+        "`cos(x) = 1 + x^2 P(x^2)`",
+        of_square(lambda x: (mp.cos(x) - 1) / x**2),
+        of_square(lambda x: x**2 / mp.cos(x)),
+        (0, QUARTER_PI**2, 4),
+        (0, QUARTER_PI**2, 7),
+    ),
     odd_tail("ASIN", "asin", mp.asin, 0.5, (5, 12)),
     odd_tail("ATAN", "atan", mp.atan, 1, (9, 20)),
-    Fit("ERF", "`erf(x) = x + x P(x^2)`", of_square(lambda x: mp.erf(x) / x - 1), of_square(lambda x: x / mp.erf(x)),
-        (0, 1, 7), (0, 1, 12)),
-    Fit("LOG_ERFC", "`erf(1 + x) = 1 - exp(P(x))`", lambda x: mp.log(mp.erfc(1 + x)), lambda x: mp.erfc(1 + x),
-        None, (0, 5, 17)),
-    Fit("ERFC_ROOT", "`erf(1 + x) = 1 - P(x)^8`", lambda x: mp.root(mp.erfc(1 + x), 8),
-        lambda x: 8 * mp.root(mp.erfc(1 + x), 8) ** 7, (0, 3, 7), None),
+    Fit(
+        "ERF",
+        "`erf(x) = x + x P(x^2)`",
+        of_square(lambda x: mp.erf(x) / x - 1),
+        of_square(lambda x: x / mp.erf(x)),
+        (0, 1, 7),
+        (0, 1, 12),
+    ),
+    Fit(
+        "LOG_ERFC",
+        "`erf(1 + x) = 1 - exp(P(x))`",
+        lambda x: mp.log(mp.erfc(1 + x)),
+        lambda x: mp.erfc(1 + x),
+        None,
+        (0, 5, 17),
+    ),
+    Fit(
+        "ERFC_ROOT",
+        "`erf(1 + x) = 1 - P(x)^8`",
+        lambda x: mp.root(mp.erfc(1 + x), 8),
+        lambda x: 8 * mp.root(mp.erfc(1 + x), 8) ** 7,
+        (0, 3, 7),
+        None,
+    ),
 ]
 
 SPLITS = [
-    ("LN_2", "log(2), with a first piece whose product with any exponent is exact.", mp.log(2), [15, 24], [42, 53]),
+    (
+        "LN_2",
+        "log(2), with a first piece whose product with any exponent is exact.",
+        mp.log(2),
+        [15, 24],
+        [42, 53],
+    ),
     ("HALF_PI", "pi / 2.", mp.pi / 2, [24] * 3, [53] * 3),
-    ("HALF_PI_SHORT", "pi / 2, in pieces whose products with an integer of 8 (f32) or 20 (f64) bits are exact.",
-     mp.pi / 2, [16, 16, 16, 24], [33, 33, 33, 53]),
+    (
+        "HALF_PI_SHORT",
+        "pi / 2, in pieces whose products with an integer of 8 (f32) or 20 (f64) bits are exact.",
+        mp.pi / 2,
+        [16, 16, 16, 24],
+        [33, 33, 33, 53],
+    ),
     ("TWO_THIRDS", "2 / 3.", mp.mpf(2) / 3, [24] * 2, [53] * 2),
 ]
 
 
 def main() -> None:
-    print("//! Constants of the math functions. Generated by `tools/fit_polynomials.py`; do not edit.")
-    print("//!\n//! An error is that of the fit alone, relative to the function, in units of 2^-24 or 2^-53.")
-    print("//! The pieces of a constant are all positive, which keeps the signs of zeros and infinities.")
-    print('#![expect(clippy::approx_constant, reason = "the pieces of a constant begin with its digits")]')
+    print(
+        "//! Constants of the math functions. Generated by `tools/fit_polynomials.py`; do not edit."
+    )
+    print(
+        "//!\n//! An error is that of the fit alone, relative to the function, in units of 2^-24 or 2^-53."
+    )
+    print(
+        "//! The pieces of a constant are all positive, which keeps the signs of zeros and infinities."
+    )
+    print(
+        '#![expect(clippy::approx_constant, reason = "the pieces of a constant begin with its digits")]'
+    )
     print("\nuse super::polynomial::Table;")
     for fit in FITS:
         tables, notes = [], []
@@ -170,7 +268,9 @@ def main() -> None:
             coefficients: list[mp.mpf] = []
             if domain:
                 coefficients, error = polynomial(fit, *domain, bits)
-                notes.append(f"\n/// In {label}, P is off by {float(error):.2g} on [{domain[0]:.3g}, {domain[1]:.3g}].")
+                notes.append(
+                    f"\n/// In {label}, P is off by {float(error):.2g} on [{domain[0]:.3g}, {domain[1]:.3g}]."
+                )
             tables.append(coefficients)
         print_table(fit.name, f"{fit.summary}.{''.join(notes)}", *tables)
     for name, summary, value, single, double in SPLITS:

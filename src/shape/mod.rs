@@ -125,13 +125,6 @@ impl Shape {
         }
     }
 
-    pub(crate) fn with_default_layout(&self) -> Self {
-        if self.leaves().all(|leaf| leaf.has_layout() && leaf.is_row_major()) {
-            return self.clone();
-        }
-        self.map_arrays(&mut |array| array.clone().with_default_layout())
-    }
-
     pub(crate) fn is_static(&self) -> bool {
         self.leaves().all(ArrayShape::is_static)
     }

@@ -68,17 +68,19 @@ def run(text: str) -> list[str]:
     backend = get_backend("cpu")
     mlir = _jax.mlir.xla_computation_to_mlir_module(computation)
     executable = backend.compile_and_load(mlir, backend.devices()[:1])
-    arguments = [parse_array(line) for line in re.findall(r"^// argument: (.*)", text, re.M)]
+    arguments = [
+        parse_array(line) for line in re.findall(r"^// argument: (.*)", text, re.MULTILINE)
+    ]
     results = executable.execute([jax.device_put(argument) for argument in arguments])
     names = re.findall(r"(\w+)\[", str(computation.program_shape().result_shape()))
     return [format_array(name, np.asarray(result)) for name, result in zip(names, results)]
 
 
 def update(path: Path) -> None:
-    shared, *cases = re.split(r"^(?=HloModule)", path.read_text(), flags=re.M)
+    shared, *cases = re.split(r"^(?=HloModule)", path.read_text(), flags=re.MULTILINE)
     for index, case in enumerate(cases):
         if "// reference:" not in case:
-            kept = re.sub(r"^// expect: .*\n", "", case, flags=re.M).rstrip()
+            kept = re.sub(r"^// expect: .*\n", "", case, flags=re.MULTILINE).rstrip()
             header, body = kept.split("\n", 1)
             lines = [f"// expect: {result}" for result in run(f"{header}\n{shared}{body}")]
             cases[index] = "\n".join([kept, *lines, "\n"])

@@ -3,9 +3,9 @@
 //! Either each lane reduces its own elements, or all lanes share the elements of one result and are
 //! combined at the end. Only the first keeps the order, so the second needs a known operation.
 
-use super::NestEmitter;
 use super::evaluate::{Elements, Outcome};
 use super::point::{Point, Position, Slot};
+use super::{BlockBody, NestEmitter};
 use crate::hlo::{BinaryOp, HloModule, Intrinsic, Op};
 use crate::lower::element::{self, Element};
 use crate::lower::scalar::evaluate_scalar_computation;
@@ -284,17 +284,40 @@ impl<'n> NestEmitter<'n> {
         }
         let run = block * (SUM_RUN / terms(level + 1)).max(1);
         let ty = self.nest[loops.reduction.initial[0]].ty;
-        let zeros = vec![self.identity(BinaryOp::Add, ty, all_lanes); accumulators.len()];
+        let runs = [run * SUM_RUN / 2, run, block];
+        let runs = &runs[usize::from(extent <= runs[0])..];
+        let zero = self.identity(BinaryOp::Add, ty, all_lanes);
+        self.add_in_runs(extent, runs, (ty, zero), accumulators, &mut run_block)
+    }
+
+    /// Sums each `runs[0]` steps from zero and adds that to the totals, and so on inwards.
+    fn add_in_runs(
+        &mut self,
+        extent: usize,
+        runs: &[usize],
+        (ty, zero): (ElementType, Element),
+        totals: Vec<Element>,
+        body: BlockBody<'_, 'n>,
+    ) -> Vec<Element> {
+        if let [block] = runs {
+            return self.repeat(extent, *block, totals, body);
+        }
         let mut add_run = |this: &mut Self, first: &Position, count, totals: Vec<Element>| {
             let mut from_first = |this: &mut Self, start: &Position, count, sums| {
                 let start = first.plus(this.e, start);
-                run_block(this, &start, count, sums)
+                body(this, &start, count, sums)
             };
-            let sums = this.repeat(count, block, zeros.clone(), &mut from_first);
+            let sums = this.add_in_runs(
+                count,
+                &runs[1..],
+                (ty, zero),
+                vec![zero; totals.len()],
+                &mut from_first,
+            );
             let add = |(total, sum)| this.binary(BinaryOp::Add, ty, total, sum);
             totals.into_iter().zip(sums).map(add).collect()
         };
-        self.repeat(extent, run, accumulators, &mut add_run)
+        self.repeat(extent, runs[0], totals, &mut add_run)
     }
 
     /// How many terms each accumulator takes in the loops from `level` inwards.
