@@ -30,7 +30,7 @@ pub use executable::{
     BoundExecutable, Executable, ExecutionInput, ExecutionOutput, ExecutionProfile, InputInfo,
     NameMatch, OutputInfo, PendingExecution, RunOptions, Signature, Stage, compile, inspect,
 };
-pub use formats::{Snapshot, arrays};
+pub use formats::{Snapshot, SymbolicParameter, arrays};
 pub use hlo::{
     BinaryOp, Builder, DeviceGroups, Direction, FftType, Function, HloModule, IndexMapping,
     RngAlgorithm, RngDistribution, Transposition, UnaryOp, Value, WindowDimension,

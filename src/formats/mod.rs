@@ -7,6 +7,7 @@ mod names;
 mod proto;
 mod replica_groups;
 mod scanner;
+mod stablehlo;
 mod text;
 
 use std::path::Path;
@@ -15,20 +16,45 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hlo::HloModule;
 pub(crate) use assemble::set_entry_layouts;
 pub use proto::Snapshot;
+pub use stablehlo::SymbolicParameter;
 
 impl HloModule {
-    /// Reads and verifies a module's text.
+    /// Reads and verifies a module's text, in HLO or in StableHLO.
     pub fn parse(text: &str) -> Result<Self> {
-        Self::parse_named(text, "<text>")
+        from_text(text, "<text>", &mut refuse_open_sizes)
     }
 
     /// Reads and verifies a module in any supported form. Errors begin with `source_name`.
     pub fn from_bytes(bytes: &[u8], source_name: &str) -> Result<Self> {
-        if is_binary(bytes) {
-            return Self::from_proto(bytes).map_err(|error| named(error, source_name));
+        Self::from_bytes_specialized(bytes, source_name, refuse_open_sizes)
+    }
+
+    /// Like [`Self::from_bytes`], for StableHLO that may leave sizes open, such as that of a batch.
+    ///
+    /// If it does, `choose_dims` is shown the array parameters, and gives the dimensions of each.
+    ///
+    /// ```
+    /// let text = "func.func @main(%x: tensor<?x2xf32>) -> tensor<?x2xf32> {
+    ///     %y = stablehlo.negate %x : tensor<?x2xf32>
+    ///     return %y : tensor<?x2xf32>
+    /// }";
+    /// let module = hlojit::HloModule::from_bytes_specialized(text.as_bytes(), "negate", |parameters| {
+    ///     let with_batch = |dims: &[Option<usize>]| dims.iter().map(|size| size.unwrap_or(8)).collect();
+    ///     Ok(parameters.iter().map(|parameter| with_batch(parameter.dims())).collect())
+    /// })?;
+    /// assert!(module.to_string().contains("f32[8,2]{1,0} negate"));
+    /// # Ok::<(), hlojit::Error>(())
+    /// ```
+    pub fn from_bytes_specialized(
+        bytes: &[u8],
+        source_name: &str,
+        mut choose_dims: impl FnMut(&[SymbolicParameter]) -> Result<Vec<Vec<usize>>>,
+    ) -> Result<Self> {
+        if !is_binary(bytes) {
+            return from_text(&encoding_rs::UTF_8.decode(bytes).0, source_name, &mut choose_dims);
         }
-        let (text, _, _) = encoding_rs::UTF_8.decode(bytes);
-        Self::parse_named(&text, source_name)
+        let module = stablehlo::from_binary(bytes, &mut choose_dims);
+        module.unwrap_or_else(|| Self::from_proto(bytes)).map_err(|error| named(error, source_name))
     }
 
     /// Reads and verifies a file that holds a module in any supported form.
@@ -37,10 +63,20 @@ impl HloModule {
         let bytes = std::fs::read(path).map_err(|error| io_error(error).context(path.display()))?;
         Self::from_bytes(&bytes, &path.display().to_string())
     }
+}
 
-    fn parse_named(text: &str, source_name: &str) -> Result<Self> {
+fn from_text(text: &str, source_name: &str, choose: stablehlo::ChooseDims) -> Result<HloModule> {
+    if stablehlo::is_stablehlo(text) {
+        stablehlo::from_text(text, source_name, choose)
+    } else {
         text::parse(text, source_name)
     }
+}
+
+fn refuse_open_sizes(_: &[SymbolicParameter]) -> Result<Vec<Vec<usize>>> {
+    Err(Error::invalid_argument(
+        "the module leaves sizes open; choose them with `HloModule::from_bytes_specialized`",
+    ))
 }
 
 /// Text has no control characters but white space, and a protocol buffer's first tags are such.

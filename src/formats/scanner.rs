@@ -41,6 +41,20 @@ impl<'a> Scanner<'a> {
         Self { text, source_name, position: if text.starts_with('\u{feff}') { 3 } else { 0 } }
     }
 
+    /// The same text from another place.
+    pub(super) fn at(&self, position: usize) -> Self {
+        Self { position, ..*self }
+    }
+
+    /// Passes everything up to the next `end`, and that too.
+    pub(super) fn skip_past(&mut self, end: char) -> Result<()> {
+        let Some(length) = self.text[self.position..].find(end) else {
+            return Err(self.expected(format!("a `{end}` after this")));
+        };
+        self.position += length + end.len_utf8();
+        Ok(())
+    }
+
     fn rest(&self) -> &'a [u8] {
         &self.text.as_bytes()[self.position..]
     }

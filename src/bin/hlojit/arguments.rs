@@ -1,14 +1,17 @@
 //! From the array files of the command line to a module's arguments.
 
+use std::fs;
 use std::ops::Range;
 use std::path::PathBuf;
 
 use clap::Args;
 use hlojit::arrays::{self, NamedArray};
 use hlojit::{
-    ArrayLiteral, ArrayView, Backend, Error, ErrorKind, ExecutionInput, Result, ScopedShapedBuffer,
-    Shape, ShapedBuffer, Signature,
+    ArrayLiteral, ArrayView, Backend, Builder, Error, ErrorKind, ExecutionInput, HloModule,
+    NameMatch, Result, ScopedShapedBuffer, Shape, ShapedBuffer, Signature, SymbolicParameter,
 };
+
+use crate::terminal::file_error;
 
 /// A module and its data.
 #[derive(Args)]
@@ -33,6 +36,47 @@ enum Source {
 }
 
 impl Files {
+    /// Reads the module. Sizes that it leaves open are those of the arguments.
+    pub fn read_module(&self) -> Result<HloModule> {
+        let bytes =
+            fs::read(&self.module).map_err(|error| file_error("read", &self.module, &error))?;
+        self.parse_module(&bytes)
+    }
+
+    /// The same, from the file's contents.
+    pub fn parse_module(&self, bytes: &[u8]) -> Result<HloModule> {
+        let name = self.module.to_string_lossy();
+        HloModule::from_bytes_specialized(bytes, &name, |parameters| self.dims_for(parameters))
+    }
+
+    fn dims_for(&self, parameters: &[SymbolicParameter]) -> Result<Vec<Vec<usize>>> {
+        // Arrays bind by name alone, so a module with the same names can stand in.
+        let builder = Builder::new("names");
+        for parameter in parameters {
+            builder.parameter(parameter.name(), Shape::scalar(parameter.element_type()));
+        }
+        let signature = Signature::of(&builder.build(builder.tuple(&[]))?);
+        let arrays = self.read_arrays()?;
+        let positions = self.match_names(&arrays, &signature)?.sources;
+        let dims = parameters.iter().zip(positions).map(|(parameter, position)| match position {
+            Some(position) => Ok(arrays[position].dims().to_vec()),
+            None => parameter.dims().iter().copied().collect::<Option<_>>().ok_or_else(|| {
+                let message =
+                    format!("the size of {} is open, so a file must give it", parameter.name());
+                Error::new(ErrorKind::InvalidArgument, message)
+            }),
+        });
+        dims.collect()
+    }
+
+    fn match_names(&self, arrays: &[NamedArray], signature: &Signature) -> Result<NameMatch> {
+        let names: Vec<_> = arrays.iter().map(NamedArray::name).collect();
+        match self.random {
+            Some(_) => signature.match_names(&names),
+            None => signature.match_all_names(&names),
+        }
+    }
+
     /// Every array of every file, in order.
     pub fn read_arrays(&self) -> Result<Vec<NamedArray>> {
         let mut all = Vec::new();
@@ -103,16 +147,12 @@ impl Files {
         arrays: &[NamedArray],
         signature: &Signature,
     ) -> Result<Vec<Option<usize>>> {
-        let names: Vec<_> = arrays.iter().map(NamedArray::name).collect();
-        let matched = match self.random {
-            Some(_) => signature.match_names(&names)?,
-            None => signature.match_all_names(&names)?,
-        };
+        let matched = self.match_names(arrays, signature)?;
         if matched.ignored_names {
             log::warn!("no array's name matches a parameter's, so the arrays are taken in order");
         }
         let unused: Vec<_> =
-            matched.unused.iter().filter_map(|&position| names[position]).collect();
+            matched.unused.iter().filter_map(|&position| arrays[position].name()).collect();
         if !unused.is_empty() {
             log::warn!("no parameter takes {}", unused.join(", "));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use hlojit::{Backend, Executable, HloModule, InputInfo, Result, ScopedShapedBuffer};
+use hlojit::{Backend, Executable, InputInfo, Result, ScopedShapedBuffer};
 
 use crate::arguments::{Arguments, Files};
 use crate::flags::Engine;
@@ -60,12 +60,11 @@ impl Bench {
     fn time_compilations(&self, backend: &Backend) -> Result<(Arc<dyn Executable>, Vec<Duration>)> {
         let path = &self.files.module;
         let bytes = fs::read(path).map_err(|error| file_error("read", path, &error))?;
-        let name = path.to_string_lossy();
         let mut times = Vec::new();
         let mut previous = None;
         loop {
             let start = Instant::now();
-            let executable = backend.compile(HloModule::from_bytes(&bytes, &name)?)?;
+            let executable = backend.compile(self.files.parse_module(&bytes)?)?;
             let time = start.elapsed();
             times.push(time);
             let after_another = times.iter().sum::<Duration>() + time;

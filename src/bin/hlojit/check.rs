@@ -1,7 +1,7 @@
 //! `hlojit check`.
 
 use clap::Args;
-use hlojit::{Backend, Error, ErrorKind, HloModule, HloRunner, Result, Signature, Verdict};
+use hlojit::{Backend, Error, ErrorKind, HloRunner, Result, Signature, Verdict};
 
 use crate::arguments::Files;
 use crate::flags::Engine;
@@ -17,8 +17,7 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let module =
-            with_progress("reading the module", || HloModule::from_file(&self.files.module))?;
+        let module = with_progress("reading the module", || self.files.read_module())?;
         let signature = Signature::of(&module);
         let backend = Backend::new(self.engine.compile_options());
         let arguments = self.files.bind(&self.files.read_arrays()?, &signature)?;

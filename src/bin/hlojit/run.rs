@@ -1,7 +1,7 @@
 //! `hlojit run`.
 
 use clap::Args;
-use hlojit::{Backend, HloModule, Result, Signature};
+use hlojit::{Backend, Result, Signature};
 
 use crate::arguments::Files;
 use crate::devices::Devices;
@@ -27,8 +27,7 @@ impl Run {
             return self.devices.run(&self.files, &self.destination, &self.engine);
         }
         self.destination.check()?;
-        let module =
-            with_progress("reading the module", || HloModule::from_file(&self.files.module))?;
+        let module = with_progress("reading the module", || self.files.read_module())?;
         let signature = Signature::of(&module);
         let arguments = with_progress("reading the arguments", || {
             self.files.bind(&self.files.read_arrays()?, &signature)

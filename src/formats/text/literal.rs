@@ -114,7 +114,7 @@ pub(super) fn nan_payload_mask(ty: ElementType) -> u64 {
 }
 
 /// As in XLA, a value is read as an `f64` and then rounded, and it may not overflow.
-pub(super) fn float_bits(text: &str, ty: ElementType) -> Option<u64> {
+pub(in crate::formats) fn float_bits(text: &str, ty: ElementType) -> Option<u64> {
     let value: f64 = text.parse().ok()?;
     let (bits, is_finite) = match (ty, NarrowFloat::of(ty)) {
         (_, Some(format)) => {
@@ -127,7 +127,7 @@ pub(super) fn float_bits(text: &str, ty: ElementType) -> Option<u64> {
     (is_finite || !value.is_finite()).then_some(bits)
 }
 
-fn integer_bits(text: &str, ty: ElementType) -> Option<u64> {
+pub(in crate::formats) fn integer_bits(text: &str, ty: ElementType) -> Option<u64> {
     if ty == ElementType::Pred {
         return match text {
             "true" => Some(1),

@@ -8,10 +8,13 @@ mod parser;
 mod print_attributes;
 mod printer;
 mod shape;
+#[cfg(test)]
+mod tests;
 mod window;
 
 use super::scanner::Alphabet;
 
+pub(super) use literal::{float_bits, integer_bits};
 pub(super) use parser::parse;
 
 /// What names, opcodes and keywords are made of.

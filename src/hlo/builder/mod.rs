@@ -254,6 +254,19 @@ impl<'b> Value<'b> {
         Ok(look(&state.current.instructions, self.builder.id_of(&state, self)?))
     }
 
+    /// `other`, if this value is `term + other` or `other + term`.
+    pub(crate) fn addend_to(self, term: Self) -> Result<Option<Self>> {
+        self.inspect(|instructions, id| {
+            let Instruction { op: Op::Binary(super::BinaryOp::Add), operands, .. } =
+                &instructions[id.index()]
+            else {
+                return None;
+            };
+            let position = operands.iter().position(|&operand| operand == term.id)?;
+            Some(Self { id: operands[1 - position], ..self })
+        })
+    }
+
     /// After an error, any shape will do.
     pub(crate) fn array(self) -> ArrayShape {
         self.shape().and_then(|shape| shape.try_array().cloned()).unwrap_or_else(|error| {

@@ -1,0 +1,33 @@
+"""Writes the exported modules that the tests of the formats read. Run it from its own folder."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
+
+
+def running_sums(x: jax.Array, scale: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """A loop and a branch that use values from around them."""
+    total, sums = jax.lax.scan(
+        lambda total, row: (total + row * scale,) * 2, jnp.zeros(2), x
+    )
+    return sums, jax.lax.cond(scale > 0, lambda: total / x.shape[0], lambda: -total)
+
+
+def by_platform(unused: jax.Array, x: jax.Array) -> jax.Array:
+    return jax.lax.platform_dependent(x, cpu=lambda x: x + 1, default=lambda x: x - 1)
+
+
+scalar = jax.ShapeDtypeStruct((), jnp.float32)
+rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 2"), jnp.float32)
+exported = jax.export.export(jax.jit(running_sums))(rows, scalar)
+Path("running_sums.mlir").write_text(exported.mlir_module())
+Path("running_sums.mlirbc").write_bytes(exported.mlir_module_serialized)
+Path("running_sums.export").write_bytes(exported.serialize())
+for name, platforms in [("two_platforms", ["tpu", "cpu"]), ("tpu_only", ["tpu"])]:
+    exported = jax.export.export(jax.jit(by_platform), platforms=platforms)(
+        scalar, scalar
+    )
+    Path(f"{name}.export").write_bytes(exported.serialize())

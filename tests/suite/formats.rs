@@ -1,0 +1,173 @@
+//! The values of modules read from StableHLO, and of protos. tests/formats/export.py writes the files.
+
+use hlojit::{ArrayLiteral, CompileOptions, ElementType, HloModule, HloRunner, Literal, Snapshot};
+
+const RUNNING_SUMS: [&[u8]; 3] = [
+    include_bytes!("../formats/running_sums.mlir"),
+    include_bytes!("../formats/running_sums.mlirbc"),
+    include_bytes!("../formats/running_sums.export"),
+];
+
+fn run(module: HloModule, arguments: &[Literal]) -> Literal {
+    HloRunner::new(CompileOptions::default()).execute(module, arguments).unwrap()
+}
+
+fn floats(dims: &[usize], elements: &[f32]) -> Literal {
+    ArrayLiteral::from_slice(dims, elements).unwrap().into()
+}
+
+fn with_three_rows(bytes: &[u8]) -> hlojit::Result<HloModule> {
+    HloModule::from_bytes_specialized(bytes, "module", |_| Ok(vec![vec![3, 2], vec![]]))
+}
+
+#[test]
+fn every_form_of_a_symbolic_export_runs() {
+    let arguments = [floats(&[3, 2], &[1.0, 2.0, 3.0, 4.0, 5.0, 6.0]), floats(&[], &[2.0])];
+    let sums = floats(&[3, 2], &[2.0, 4.0, 8.0, 12.0, 18.0, 24.0]);
+    let expected = Literal::Tuple(vec![sums, floats(&[2], &[6.0, 8.0])]);
+    for bytes in RUNNING_SUMS {
+        assert_eq!(run(with_three_rows(bytes).unwrap(), &arguments), expected);
+        let no_rows =
+            HloModule::from_bytes_specialized(bytes, "", |_| Ok(vec![vec![0, 2], vec![]]));
+        assert!(no_rows.unwrap_err().message().contains("Expected value >= 1"));
+    }
+}
+
+#[test]
+fn an_export_takes_dropped_arguments_and_runs_its_cpu_branch() {
+    let module =
+        HloModule::from_bytes(include_bytes!("../formats/two_platforms.export"), "").unwrap();
+    assert_eq!(run(module, &[floats(&[], &[9.0]), floats(&[], &[1.0])]), floats(&[], &[2.0]));
+    let error =
+        HloModule::from_bytes(include_bytes!("../formats/tpu_only.export"), "").unwrap_err();
+    assert!(error.message().contains("platforms=['cpu']"));
+}
+
+#[test]
+fn a_newer_operation_is_refused_by_name() {
+    let mut bytes = RUNNING_SUMS[1].to_vec();
+    let name = bytes.windows(8).position(|name| name == b"while_v1").unwrap();
+    bytes[name + 7] = b'9';
+    assert!(with_three_rows(&bytes).unwrap_err().message().contains("vhlo.while_v9"));
+}
+
+#[test]
+fn damaged_files_are_read_or_refused_briefly() {
+    let proto = with_three_rows(RUNNING_SUMS[0]).unwrap().to_proto();
+    for file in RUNNING_SUMS.into_iter().chain([&proto[..]]) {
+        for position in (0..file.len()).step_by(5) {
+            let mut damaged = file.to_vec();
+            damaged[position] ^= 1 << (position % 8);
+            for error in [&damaged, &file[..position]]
+                .into_iter()
+                .filter_map(|bytes| with_three_rows(bytes).err())
+            {
+                assert!(
+                    error.message().starts_with("module:") && error.message().len() < 2000,
+                    "{error}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_keeps_every_type() {
+    let arrays =
+        [ElementType::Pred, ElementType::S4, ElementType::S32, ElementType::U64, ElementType::C128]
+            .map(|ty| {
+                ArrayLiteral::from_bytes(ty, &[3], &vec![0xfb; 3 * ty.byte_size()]).unwrap().into()
+            });
+    let value = Literal::Tuple(vec![Literal::Token, Literal::Tuple(arrays.into())]);
+    let module = HloModule::parse(&format!("e {{ x = {} parameter(0) }}", value.shape())).unwrap();
+    let bytes = Snapshot::new(module, vec![value.clone()], Some(value.clone())).to_proto();
+    let Snapshot { arguments, result, .. } = Snapshot::from_proto(&bytes).unwrap();
+    assert_eq!((&arguments[0], result.as_ref()), (&value, Some(&value)));
+}
+
+/// Applies an operation of CHLO to scalars of a type.
+fn chlo(name: &str, ty: &str, arguments: &[f64]) -> f64 {
+    let mut text = String::from("func.func @main() {\n");
+    for (number, value) in arguments.iter().enumerate() {
+        text += &format!("%{number} = stablehlo.constant dense<{value:?}> : tensor<{ty}>\n");
+    }
+    let operands = &"%0, %1"[..4 * arguments.len() - 2];
+    text += &format!(
+        "%y = chlo.{name} {operands} : tensor<{ty}>
+        %wide = stablehlo.convert %y : (tensor<{ty}>) -> tensor<f64>
+        return %wide : tensor<f64> }}"
+    );
+    run(HloModule::parse(&text).unwrap(), &[]).as_array().unwrap().as_slice().unwrap()[0]
+}
+
+/// The expected values are from mpmath.
+#[test]
+fn special_functions_are_accurate() {
+    let unary: [(&str, &[(f64, f64)]); 5] = [
+        (
+            "erfc",
+            &[
+                (-2.0, 1.9953222650189528),
+                (0.25, 0.7236736098317631),
+                (0.75, 0.28884436634648486),
+                (3.0, 2.209049699858544e-05),
+                (9.0, 4.13703174651381e-37),
+            ],
+        ),
+        (
+            "erf_inv",
+            &[
+                (-0.5, -0.4769362762044699),
+                (0.0009765625, 0.0008654561979671376),
+                (0.9990234375, 2.331467773621948),
+                (0.9999998807907104, 3.7439211627767994),
+            ],
+        ),
+        (
+            "lgamma",
+            &[
+                (-2.25, 0.5555015450206475),
+                (0.125, 2.0194183575537963),
+                (4.5, 2.4537365708424423),
+                (1000.0, 5905.220423209181),
+            ],
+        ),
+        (
+            "digamma",
+            &[
+                (-2.25, 4.158583564657972),
+                (0.125, -8.388492663295855),
+                (4.5, 1.388870926359529),
+                (1000.0, 6.907255195648812),
+            ],
+        ),
+        (
+            "bessel_i1e",
+            &[
+                (-0.5, -0.1564208031848717),
+                (2.0, 0.21526928924893765),
+                (7.5, 0.1380412115485542),
+                (100.0, 0.03974415302513025),
+            ],
+        ),
+    ];
+    for (ty, tolerance) in [("f32", 3e-6), ("f64", 1e-14)] {
+        let check = |name, arguments: &[f64], expected: f64| {
+            let actual = chlo(name, ty, arguments);
+            assert!(
+                (actual / expected - 1.0).abs() < tolerance,
+                "{name}{arguments:?} in {ty}: {actual}"
+            );
+        };
+        for (name, points) in unary {
+            points.iter().for_each(|&(x, expected)| check(name, &[x], expected));
+        }
+        check("zeta", &[3.0, 1.5], 0.41439832211716);
+        check("polygamma", &[2.0, 4.5], -0.061556821321027695);
+        assert_eq!(chlo("erf_inv", ty, &[-1.0]), f64::NEG_INFINITY);
+        assert_eq!(chlo("lgamma", ty, &[-3.0]), f64::INFINITY);
+        assert!(chlo("digamma", ty, &[0.0]).is_nan());
+    }
+    assert_eq!(chlo("next_after", "f64", &[1.0, -5.0]), 1f64.next_down());
+    assert_eq!(chlo("next_after", "f32", &[0.0, -5.0]), 0f32.next_down().into());
+}
