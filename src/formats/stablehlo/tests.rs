@@ -88,6 +88,24 @@ fn open_sizes_are_specialized_and_asserted() {
 }
 
 #[test]
+fn approximate_top_k_takes_its_results_sizes_as_operands() {
+    let text = r#"func.func @main(%x: tensor<?x6xf32>, %least: tensor<f32>) -> tensor<?x?xf32> {
+        %sizes = stablehlo.constant dense<[5, 2]> : tensor<2xi32>
+        %y = stablehlo.custom_call @ApproxTopK(%x, %least, %sizes) {called_computations = [@greater],
+            indices_of_shape_operands = dense<2> : tensor<1xi64>, mhlo.backend_config = {reduction_dim = 1}}
+            : (tensor<?x6xf32>, tensor<f32>, tensor<2xi32>) -> tensor<?x?xf32>
+        return %y : tensor<?x?xf32>
+    }
+    func.func @greater(%a: tensor<f32>, %b: tensor<f32>) -> tensor<i1> {
+        %0 = stablehlo.compare GT, %a, %b : (tensor<f32>, tensor<f32>) -> tensor<i1>
+        return %0 : tensor<i1>
+    }"#;
+    let module =
+        HloModule::from_bytes_specialized(text.as_bytes(), "", |_| Ok(vec![vec![5, 6], vec![]]));
+    assert_eq!(module.unwrap().entry().result_shape().to_string(), "f32[5,2]");
+}
+
+#[test]
 fn refusals_name_their_cause() {
     let negate = "%y = stablehlo.negate %x : tensor<3xf32>";
     assert!(

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use super::operations::rng_algorithm;
 use super::{Importer, Values, exactly, manual_sharding, special, windows};
 use crate::error::{Error, Result, bail, ensure};
-use crate::formats::stablehlo::ir::{Attribute, Attributes, Operation, narrowed};
+use crate::formats::stablehlo::ir::{Attribute, Attributes, Operation, Type, narrowed};
 use crate::hlo::{ComputationId, CustomCall, Op, Value};
 use crate::shape::{ArrayShape, Dims, ElementType, Shape};
 
@@ -97,7 +97,8 @@ impl<'b, 'a> Importer<'b, 'a> {
         Err(Error::invalid_argument(message))
     }
 
-    /// An exact `ApproxTopK`. The operands are arrays, their initial values, and perhaps `k`.
+    /// An exact `ApproxTopK`. The operands are arrays, their initial values, and in a module with
+    /// open sizes `k` or the results' dimensions.
     fn sorted_prefixes(
         &mut self,
         operation: &Operation<'a>,
@@ -105,14 +106,22 @@ impl<'b, 'a> Importer<'b, 'a> {
         config: &Attributes,
         comparator: ComputationId,
     ) -> Result<Values<'b>> {
-        let (count, dimension): (_, usize) = (operands.len() / 2, config.number("reduction_dim")?);
-        let stated = operation
-            .result_type(0)?
-            .shape()
-            .ok()
-            .and_then(|shape| shape.as_array()?.dims().get(dimension));
-        let k = match (stated, operands.get(2 * count)) {
-            (Some(&k), _) => k,
+        let (count, dimension): (_, usize) =
+            (operation.result_types.len(), config.number("reduction_dim")?);
+        ensure!(
+            operands.len() >= 2 * count,
+            "expected an array and an initial value for each result"
+        );
+        let stated = match operation.result_type(0)? {
+            Type::Symbolic(_, dims) => dims.get(dimension).copied().flatten(),
+            known => known.shape()?.try_array()?.dims().get(dimension).copied(),
+        };
+        let has_sizes = operation.attributes.get("indices_of_shape_operands").is_some();
+        let k = match (stated, operands[2 * count..].last()) {
+            (Some(k), _) => k,
+            (_, Some(&sizes)) if has_sizes => {
+                self.known_dims(sizes)?.get(dimension).copied().unwrap_or(0)
+            }
             (_, Some(&k)) => self.known_size(k)?,
             _ => config.number("top_k")?,
         };

@@ -77,10 +77,10 @@ impl<'a> Parser<'a> {
             let mut scanner = self.scanner.at(start + indent);
             start += line.len();
             let sigil = scanner.adjacent();
-            if matches!(sigil, b'#' | b'!') && scanner.eat(sigil) {
-                let name = scanner.word(&VALUE_NAME);
-                if scanner.eat(b'=') {
-                    self.aliases.insert((sigil, name), Alias::Unread(scanner.offset()));
+            if matches!(sigil, b'#' | b'!') {
+                if let Some((name, definition)) = line[indent + 1..].split_once('=') {
+                    self.aliases
+                        .insert((sigil, name.trim_end()), Alias::Unread(start - definition.len()));
                 }
             } else if sigil == b'{' && scanner.eat_str("{-#") {
                 while !scanner.eat_str("#-}") {
