@@ -125,6 +125,10 @@ impl Shape {
         }
     }
 
+    pub(crate) fn with_default_layout(&self) -> Self {
+        self.map_arrays(&mut |array| array.clone().with_default_layout())
+    }
+
     pub(crate) fn is_static(&self) -> bool {
         self.leaves().all(ArrayShape::is_static)
     }
