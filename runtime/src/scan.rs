@@ -153,7 +153,10 @@ impl Scan {
             if inner == 1 {
                 // SAFETY: the counts add up to the line's length, and no other unit has this line.
                 counts.fold(initial, |total, count| unsafe {
-                    lines.advance_one(count, total, combine)
+                    match self.from_end {
+                        false => lines.advance_one::<true, A>(count, total, combine),
+                        true => lines.advance_one::<false, A>(count, total, combine),
+                    }
                 });
             } else {
                 let totals = &mut [initial; TILE][..TILE.min(inner - column)];
@@ -202,7 +205,7 @@ impl<T> Lines<T> {
     }
 
     #[inline(always)]
-    unsafe fn advance_one<A: Total + AsPrimitive<T>>(
+    unsafe fn advance_one<const FORWARD: bool, A: Total + AsPrimitive<T>>(
         &mut self,
         count: usize,
         total: A,
@@ -212,18 +215,20 @@ impl<T> Lines<T> {
         T: AsPrimitive<A>,
     {
         let mut total = [total];
+        let place = |step: usize| if FORWARD { step } else { GROUP - 1 - step };
+        // A group is read and written whole, so that its conversions are vector instructions.
+        let lowest = if FORWARD { 0 } else { 1 - GROUP as isize };
         for _ in 0..count / GROUP {
-            let (before, mut within) = (total[0], None);
-            for offset in (0..GROUP as isize).map(|position| position * self.step) {
-                // SAFETY: the group's positions exist.
-                unsafe {
-                    let value = self.input.offset(offset).read().as_();
-                    let partial =
-                        *within.insert(within.map_or(value, |earlier| combine(earlier, value)));
-                    total[0] = combine(before, partial);
-                    self.output.offset(offset).write(total[0].as_());
-                }
+            // SAFETY: the group's positions exist, and in a lone line they are neighbours.
+            let group = unsafe { self.input.offset(lowest).cast::<[T; GROUP]>().read() };
+            let mut partials = group.map(T::as_);
+            for step in 1..GROUP {
+                partials[place(step)] = combine(partials[place(step - 1)], partials[place(step)]);
             }
+            let totals = partials.map(|partial| combine(total[0], partial));
+            total[0] = totals[place(GROUP - 1)];
+            // SAFETY: as for the input.
+            unsafe { self.output.offset(lowest).cast::<[T; GROUP]>().write(totals.map(A::as_)) };
             self.skip(GROUP);
         }
         // SAFETY: these are the rest of the `count` positions.
