@@ -169,5 +169,5 @@ fn special_functions_are_accurate() {
         assert!(chlo("digamma", ty, &[0.0]).is_nan());
     }
     assert_eq!(chlo("next_after", "f64", &[1.0, -5.0]), 1f64.next_down());
-    assert_eq!(chlo("next_after", "f32", &[0.0, -5.0]), 0f32.next_down().into());
+    assert_eq!(chlo("next_after", "f32", &[0.0, -5.0]), f64::from(0f32.next_down()));
 }

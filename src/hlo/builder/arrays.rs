@@ -89,8 +89,11 @@ impl Value<'_> {
 
     /// Takes a range and a stride for each dimension.
     pub fn slice(self, ranges: &[(Range<usize>, usize)]) -> Self {
-        let ranges = (ranges.iter().cloned())
-            .map(|(Range { start, end }, stride)| SliceDimension { start, limit: end, stride });
+        let ranges = ranges.iter().map(|&(Range { start, end }, stride)| SliceDimension {
+            start,
+            limit: end,
+            stride,
+        });
         self.apply(Op::Slice(ranges.collect()), &[], None)
     }
 

@@ -147,7 +147,7 @@ impl<'a> Parser<'a> {
 
     /// `[b, 0, f]x[0, i, o]->[b, 0, f]`.
     pub(super) fn convolution_dimensions(&mut self) -> Result<Attributes<'a>> {
-        const SIDES: [(&str, [(&str, &str); 2], &str); 3] = [
+        let sides = [
             (
                 "",
                 [("b", "input_batch_dimension"), ("f", "input_feature_dimension")],
@@ -165,7 +165,7 @@ impl<'a> Parser<'a> {
             ),
         ];
         let mut numbers = Vec::new();
-        for (separator, lettered, spatial) in SIDES {
+        for (separator, lettered, spatial) in sides {
             self.scanner.expect_str(separator)?;
             let labels: Vec<_> = self.scanner.list(b"[]", |scanner| Ok(scanner.word(&WORD)))?;
             let place = |label: &str| {
