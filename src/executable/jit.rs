@@ -39,11 +39,11 @@ pub(super) fn optimize(
     module.aliases = signature.aliases();
     module.buffer_donors.clear();
     passes::optimize(module, &pass_options(options)?)?;
-    Target::host(Some(options.instruction_set()?))
+    Target::host(options.instruction_set()?)
 }
 
 pub(crate) fn pass_options(options: &CompileOptions) -> Result<PassOptions<'_>> {
-    let has_fma = Target::host(Some(options.instruction_set()?))?.has_fma();
+    let has_fma = Target::host(options.instruction_set()?)?.has_fma();
     let custom_calls = Some(options.custom_calls());
     Ok(PassOptions { strict: options.strict(), has_fma, custom_calls, ..Default::default() })
 }

@@ -102,6 +102,8 @@ pub(super) enum Reserved {
     SingleToHalf,
     /// (base, byte offsets).
     Gather,
+    /// (base): brings the cache line at this displacement closer, and never faults.
+    Prefetch(i32),
     /// (address, mask), on elements of `bytes` bytes. AVX-512.
     MaskedLoad {
         bytes: u8,
@@ -137,7 +139,9 @@ impl Function {
     pub(super) fn has_effect(&self, inst: ir::Inst) -> bool {
         let opcode = self.ir.dfg.insts[inst].opcode();
         match self.reserved_call(inst) {
-            Some(reserved) => matches!(reserved, Reserved::MaskedStore { .. }),
+            Some(reserved) => {
+                matches!(reserved, Reserved::MaskedStore { .. } | Reserved::Prefetch(_))
+            }
             None => opcode.is_terminator() || opcode.is_call() || opcode.can_store(),
         }
     }

@@ -22,11 +22,10 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    /// This processor. With no instruction set given, takes `HLOJIT_ISA`, or else the best one.
-    pub(crate) fn host(instruction_set: Option<InstructionSet>) -> Result<Self> {
+    /// This processor, with vectors as wide as an instruction set has.
+    pub(crate) fn host(instruction_set: InstructionSet) -> Result<Self> {
         static HOST: OnceLock<Result<Target, String>> = OnceLock::new();
 
-        let instruction_set = instruction_set.map_or_else(default_instruction_set, Ok)?;
         if !instruction_set.is_supported() {
             return Err(Error::invalid_argument(format!(
                 "this processor does not have the instruction set {instruction_set}"
@@ -104,15 +103,5 @@ impl Backend {
             Self::Avx2 => 256,
             Self::Avx512 => 512,
         }
-    }
-}
-
-fn default_instruction_set() -> Result<InstructionSet> {
-    match std::env::var_os("HLOJIT_ISA") {
-        Some(name) if !name.is_empty() => name
-            .to_string_lossy()
-            .parse()
-            .map_err(|error| Error::invalid_argument(format!("HLOJIT_ISA: {error}"))),
-        _ => Ok(InstructionSet::best()),
     }
 }

@@ -18,7 +18,7 @@ pub(super) fn address() -> Option<usize> {
 }
 
 fn build() -> Result<(Code, usize)> {
-    let mut program = Program::new(Target::host(Some(hlojit_runtime::InstructionSet::Portable))?);
+    let mut program = Program::new(Target::host(hlojit_runtime::InstructionSet::Portable)?);
     let id = program.declare("trampoline", ARGUMENTS + 1, false);
     let mut emitter = program.emitter(id, FunctionKind::Stock);
     emitter.become_trampoline();

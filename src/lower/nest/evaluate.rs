@@ -73,8 +73,9 @@ impl NestEmitter<'_> {
         let nest = self.nest;
         let ty = nest[id].ty;
         match &nest[id].operation {
-            Operation::Load { source, offset } => {
-                let offset = self.position(offset, point);
+            Operation::Load { source, offset: index } => {
+                let offset = self.position(index, point);
+                self.prefetch(source, ty.byte_size() as i64, index, &offset, point);
                 self.load(source, ty, &offset, point)
             }
             Operation::Position(index) => {

@@ -2,6 +2,7 @@
 
 mod evaluate;
 mod point;
+mod prefetch;
 mod reduce;
 mod tiling;
 

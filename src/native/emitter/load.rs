@@ -113,6 +113,17 @@ impl Emitter {
         }
     }
 
+    /// Hints that the byte at `offset`, which need not exist, will soon be read. Cranelift has no
+    /// such instruction, so this does nothing in a stock function.
+    pub(crate) fn prefetch(&mut self, base: Value, offset: i64) {
+        if self.is_wide() {
+            let address = self.add_constant(base, offset);
+            let (base, offset) = self.addressing(address);
+            let call = self.reserved_call(Reserved::Prefetch(offset), &[base], None);
+            self.ordered(call, types::INVALID);
+        }
+    }
+
     /// The address of new memory on the stack, 64-byte aligned, that lasts until the function ends.
     pub(crate) fn stack_buffer(&mut self, bytes: usize) -> Value {
         // Cranelift aligns a frame only to 16 bytes.

@@ -144,6 +144,7 @@ impl Emitter {
     }
 
     /// How many instructions have been made, unused ones included.
+    #[cfg(test)]
     pub(crate) fn instruction_count(&self) -> usize {
         self.function.ir.dfg.num_insts()
     }

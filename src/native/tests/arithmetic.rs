@@ -233,7 +233,7 @@ fn binary_float_operations() {
 
 #[test]
 fn fused_multiply_add_with_every_sign() {
-    let is_fused = Target::host(None).unwrap().has_fma();
+    let is_fused = Target::host(InstructionSet::best()).unwrap().has_fma();
     for lane in [Lane::F32, Lane::F64] {
         for negated in [[false; 3], [true, false, false], [false, false, true], [false, true, true]]
         {

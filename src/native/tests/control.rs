@@ -149,7 +149,7 @@ fn values_of_every_class_survive_spilling() {
 
 #[test]
 fn pure_values_are_shared_hoisted_and_dropped() {
-    let target = Target::host(Some(InstructionSet::Portable)).unwrap();
+    let target = Target::host(InstructionSet::Portable).unwrap();
     let (program, _) = program(&target, |e, [input, output, end]| {
         counted_loop(e, end, 1, &[], |e, index, _| {
             let x = load(e, Lane::F32, input, 0, 4);
@@ -215,7 +215,7 @@ fn a_loop_between_calls_carries_its_floats() {
     extern "C" fn succeed() -> i32 {
         0
     }
-    let target = Target::host(Some(InstructionSet::Portable)).unwrap();
+    let target = Target::host(InstructionSet::Portable).unwrap();
     let kernel = Kernel::new(&target, |e, [input, output, end]| {
         let initial = [load(e, Lane::F32, input, 0, 1), load(e, Lane::F32, input, 0, 4)];
         let [zero, one] = [0, 1].map(|value| e.int(Lane::I64, 1, value));

@@ -43,7 +43,7 @@ fn status_of(code: &Code, id: FunctionId, argument: i64) -> i32 {
 
 #[test]
 fn a_status_passes_up_through_calls_compiled_on_several_threads() {
-    let (program, first) = chain(Target::host(None).unwrap(), 300);
+    let (program, first) = chain(Target::host(InstructionSet::best()).unwrap(), 300);
     let code = program.link(3).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -54,7 +54,7 @@ fn a_status_passes_up_through_calls_compiled_on_several_threads() {
 
 #[test]
 fn a_call_to_an_undefined_function_is_an_error() {
-    let mut program = Program::new(Target::host(None).unwrap());
+    let mut program = Program::new(Target::host(InstructionSet::best()).unwrap());
     let [caller, callee] = ["caller", "missing"].map(|name| program.declare(name, 0, false));
     let mut emitter = program.emitter(caller, FunctionKind::Stock);
     emitter.call(callee, &[]);
@@ -85,7 +85,7 @@ fn code_is_never_writable_and_is_unmapped_when_dropped() {
         std::fs::read_to_string("/proc/self/maps").unwrap().lines().filter_map(parse).collect()
     };
     let link = || {
-        let (program, first) = chain(Target::host(None).unwrap(), 1);
+        let (program, first) = chain(Target::host(InstructionSet::best()).unwrap(), 1);
         (program.link(1).unwrap(), first)
     };
     for _ in 0..10_000 {
@@ -104,15 +104,16 @@ fn a_rare_call_keeps_every_register() {
     const COUNT: usize = 14;
     extern "C" fn overwrite_registers(output: &mut [f64; COUNT + 1], a: i64, b: i64) -> i32 {
         // Code of our own is sure to use every register, where Rust's might not.
-        let kernel = Kernel::new(&Target::host(None).unwrap(), |e, [input, output, _]| {
-            let values: Vec<_> = (0..32).map(|i| load(e, Lane::F64, input, i, 2)).collect();
-            values.into_iter().rev().for_each(|value| store(e, output, 0, value));
-        });
+        let kernel =
+            Kernel::new(&Target::host(InstructionSet::best()).unwrap(), |e, [input, output, _]| {
+                let values: Vec<_> = (0..32).map(|i| load(e, Lane::F64, input, i, 2)).collect();
+                values.into_iter().rev().for_each(|value| store(e, output, 0, value));
+            });
         kernel.run(&[-1.0; 33], &mut [0.0; 2], 0);
         output[COUNT] = (a * 10 + b) as f64;
         0
     }
-    let target = Target::host(Some(InstructionSet::Portable)).unwrap();
+    let target = Target::host(InstructionSet::Portable).unwrap();
     let kernel = Kernel::new(&target, |e, [input, output, number]| {
         let values: Vec<_> = (0..COUNT).map(|i| load(e, Lane::F64, input, i, 1)).collect();
         let two = e.int(Lane::I64, 1, 2);

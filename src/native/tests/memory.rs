@@ -221,3 +221,19 @@ fn stack_buffers_are_aligned_and_distinct() {
         assert_eq!([output[1], output[3], output[5]].map(|address| address % 64), [0; 3]);
     }
 }
+
+#[test]
+fn a_prefetch_of_memory_that_does_not_exist_is_harmless() {
+    for target in targets() {
+        let body = |e: &mut Emitter, [input, output, _]: [Value; 3]| {
+            e.prefetch(input, 1 << 60);
+            let value = load(e, Lane::I32, input, 0, 1);
+            store(e, output, 0, value);
+        };
+        let assembly = program(&target, body).0.assembly_text().unwrap();
+        assert_eq!(assembly.contains("prefetcht0"), target.vector_bits() > 128);
+        let mut output = [0];
+        Kernel::new(&target, body).run(&[42], &mut output, 0);
+        assert_eq!(output, [42]);
+    }
+}

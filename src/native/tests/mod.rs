@@ -17,7 +17,7 @@ use super::{
 const NUMBERS: [Lane; 4] = [Lane::I32, Lane::I64, Lane::F32, Lane::F64];
 
 fn targets() -> impl Iterator<Item = Target> {
-    InstructionSet::supported().map(|isa| Target::host(Some(isa)).unwrap())
+    InstructionSet::supported().map(|isa| Target::host(isa).unwrap())
 }
 
 /// Every lane count that fits a target, for lanes of this many bits.

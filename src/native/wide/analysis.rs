@@ -111,7 +111,8 @@ impl<'a> Analysis<'a> {
         let mut epoch = 0;
         for inst in ir.layout.blocks().flat_map(|block| ir.layout.block_insts(block)) {
             self.epochs[inst] = epoch;
-            epoch += u32::from(self.function.has_effect(inst));
+            let is_hint = matches!(self.function.reserved_call(inst), Some(Reserved::Prefetch(_)));
+            epoch += u32::from(self.function.has_effect(inst) && !is_hint);
             for &result in ir.dfg.inst_results(inst) {
                 let bytes = ir.dfg.value_type(result).bytes() as usize;
                 self.vector_bytes = self.vector_bytes.max(bytes);

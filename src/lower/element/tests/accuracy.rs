@@ -358,7 +358,7 @@ fn functions_of_constants_survive_hoisting() {
 
 #[test]
 fn a_sine_and_a_cosine_share_their_work() {
-    let mut program = Program::new(Target::host(None).unwrap());
+    let mut program = Program::new(Target::host(crate::InstructionSet::best()).unwrap());
     let function = program.declare("kernel", 1, false);
     let e = &mut program.emitter(function, FunctionKind::Stock);
     let ty = ElementType::F64;

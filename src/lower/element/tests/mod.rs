@@ -30,7 +30,7 @@ impl Variant {
         let width = types.iter().map(|ty| ty.real_type().bits().max(32)).max().unwrap() as usize;
         let mut variants = Vec::new();
         for instruction_set in InstructionSet::supported() {
-            let target = Target::host(Some(instruction_set)).unwrap();
+            let target = Target::host(instruction_set).unwrap();
             let (has_fma, is_wide) = (target.has_fma(), target.vector_bits() > 128);
             let variant = |lanes| Self { instruction_set, has_fma, is_wide, lanes };
             if instruction_set == InstructionSet::Portable {
@@ -70,7 +70,7 @@ impl Kernel {
         result: ElementType,
         fixed: Option<&[u8]>,
     ) -> Self {
-        let target = Target::host(Some(variant.instruction_set)).unwrap();
+        let target = Target::host(variant.instruction_set).unwrap();
         let mut program = Program::new(if variant.has_fma { target } else { target.without_fma() });
         let function = program.declare("kernel", 5, false);
         let kind = if variant.is_wide { FunctionKind::Wide } else { FunctionKind::Stock };

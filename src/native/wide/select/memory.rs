@@ -80,6 +80,11 @@ impl Selector<'_> {
         );
     }
 
+    pub(super) fn prefetch(&mut self, base: Value, offset: i32) {
+        let address = self.address(base, offset);
+        self.emit(Prefetcht0_m8, &[Arg::Memory(address)]);
+    }
+
     pub(super) fn gather(&mut self, base: Value, offsets: Value) {
         let (result, ty) = (self.result(), self.result_type());
         let families =

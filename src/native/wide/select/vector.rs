@@ -114,6 +114,7 @@ impl Selector<'_> {
             }
             (Reserved::HalfToSingle, &[a]) => self.widening(table::HALF_TO_SINGLE, a, 2),
             (Reserved::SingleToHalf, &[a]) => self.narrowing(table::SINGLE_TO_HALF, a, byte(0)),
+            (Reserved::Prefetch(offset), &[base]) => self.prefetch(base, offset),
             (Reserved::Gather, &[base, offsets]) => self.gather(base, offsets),
             (Reserved::MaskedLoad { bytes }, &[base, mask]) => self.masked_load(bytes, base, mask),
             (Reserved::MaskedStore { bytes }, &[base, mask, a]) => {
