@@ -22,8 +22,8 @@ pub use context::{Attribute, Attributes, CallFrame, CustomCallResult, OperandVie
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
 pub use device::{
     ALLOCATION_ALIGNMENT, ArrayView, ArrayViewMut, CachingAllocator, Device, DeviceMemory,
-    DeviceMemoryAllocator, Event, OwnedDeviceMemory, Platform, ScopedShapedBuffer, ShapedBuffer,
-    SharedShapedBuffer, Stream, TransferManager,
+    DeviceMemoryAllocator, Event, GuardPageAllocator, OwnedDeviceMemory, Platform,
+    ScopedShapedBuffer, ShapedBuffer, SharedShapedBuffer, Stream, TransferManager,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{

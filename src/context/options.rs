@@ -40,6 +40,7 @@ pub struct CompileOptions {
     threads: Option<usize>,
     strict: bool,
     memory_limit: Option<usize>,
+    guard_pages: Option<bool>,
     dump: Option<DumpOptions>,
     custom_calls: CustomCalls,
 }
@@ -74,6 +75,12 @@ impl CompileOptions {
     /// Refuses a module whose results and scratch memory take more bytes than this in one run.
     pub fn with_memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Gives each buffer inside the arena poisoned pages of its own, which end at a guard page, and
+    /// makes a `Backend` use the `GuardPageAllocator`. This is slow, and meant for finding faults.
+    pub fn with_guard_pages(self, guard_pages: bool) -> Self {
+        Self { guard_pages: Some(guard_pages), ..self }
     }
 
     /// Writes the stages of compilation to files.
@@ -125,6 +132,13 @@ impl CompileOptions {
         self.memory_limit
     }
 
+    /// Whether buffers are put between guard pages: as chosen, else if `HLOJIT_GUARD_PAGES` is 1.
+    pub fn guard_pages(&self) -> bool {
+        self.guard_pages.unwrap_or_else(|| {
+            std::env::var_os("HLOJIT_GUARD_PAGES").is_some_and(|value| value == "1")
+        })
+    }
+
     /// What is written to files.
     pub fn dump(&self) -> Option<&DumpOptions> {
         self.dump.as_ref()
@@ -144,6 +158,7 @@ impl fmt::Debug for CompileOptions {
             .field("threads", &self.threads)
             .field("strict", &self.strict)
             .field("memory_limit", &self.memory_limit)
+            .field("guard_pages", &self.guard_pages)
             .field("dump", &self.dump)
             .finish_non_exhaustive()
     }

@@ -6,6 +6,7 @@ use super::nest::Settings;
 use super::routines::{self, Comparator, Routine};
 use super::scalar::define_comparator;
 use crate::context::{CompileOptions, RunContext};
+use crate::device::GuardedLayout;
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, HloModule, InstructionId};
 use crate::native::{Code, FunctionId, Program, Target};
@@ -20,6 +21,7 @@ pub(crate) struct Lowered {
     routines: Vec<(Box<dyn Routine>, Option<FunctionId>)>,
     pub(crate) plan: Plan,
     arena_bytes: usize,
+    guards: Option<GuardedLayout>,
 }
 
 impl Lowered {
@@ -55,11 +57,13 @@ impl Lowered {
             routines.push((routine, comparator));
             Ok(choice)
         };
-        let plan = Plan::new(module, &mut select_routine)?;
+        let mut guards = options.guard_pages().then(GuardedLayout::default);
+        let plan = Plan::new(module, &mut select_routine, guards.as_mut())?;
         let mut lowering = Lowering::new(program, settings, &plan);
         let entry = lowering.define("entry", &plan.steps);
         let arena_bytes = plan.arena_bytes.saturating_add(lowering.call_table_bytes);
-        Ok(Self { program: lowering.program, entry, routines, plan, arena_bytes })
+        guards.iter_mut().for_each(|layout| layout.append(lowering.call_table_bytes));
+        Ok(Self { program: lowering.program, entry, routines, plan, arena_bytes, guards })
     }
 
     fn link(self, threads: usize) -> Result<Compiled> {
@@ -77,6 +81,7 @@ impl Lowered {
             entry,
             routines,
             arena_bytes: self.arena_bytes,
+            guards: self.guards,
             plan: self.plan,
             _code: code,
         })
@@ -96,6 +101,8 @@ pub(crate) struct Compiled {
     entry: Entry,
     routines: Vec<LinkedRoutine>,
     arena_bytes: usize,
+    /// With guard pages, each run maps an arena of this layout in place of the one it is given.
+    guards: Option<GuardedLayout>,
     /// Owns the constants whose addresses are in the code.
     plan: Plan,
     _code: Code,
@@ -120,6 +127,17 @@ impl Compiled {
     /// shape's size and be element-aligned. An aliased parameter and its result must be one buffer;
     /// apart from that, the results and the arena must overlap nothing.
     pub(crate) unsafe fn run(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
+        let Some(layout) = &self.guards else {
+            // SAFETY: the contract is the same.
+            return unsafe { self.enter(buffers, context) };
+        };
+        let arena = layout.clone().map()?;
+        let buffers = [&buffers[..buffers.len() - 1], &[arena.base()]].concat();
+        // SAFETY: the new arena holds every buffer of the plan, and outlives the call.
+        unsafe { self.enter(&buffers, context) }.and(arena.check_margins())
+    }
+
+    unsafe fn enter(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
         let state = RunState::new(context, &self.routines);
         // SAFETY: the code touches only these buffers, its constants and its stack.
         match unsafe { (self.entry)(buffers.as_ptr(), &state) } {

@@ -5,9 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::liveness::{Liveness, Span};
 use super::steps::{Place, ValueId, Values};
+use crate::device::GuardedLayout;
 
 /// Gives a place to each value that needs one, and returns the size of the arena.
-pub(super) fn assign(values: &mut Values, liveness: Liveness) -> usize {
+pub(super) fn assign(
+    values: &mut Values,
+    liveness: Liveness,
+    guards: Option<&mut GuardedLayout>,
+) -> usize {
     let mut buffers = Buffers::new(values, &liveness);
     let mut copies = liveness.copies;
     copies.sort_by_key(|&(_, _, loop_depth)| Reverse(loop_depth));
@@ -28,6 +33,23 @@ pub(super) fn assign(values: &mut Values, liveness: Liveness) -> usize {
     events.sort_unstable_by_key(|&(time, is_taken, index)| {
         (time, is_taken, Reverse(values.0[index].bytes()), index)
     });
+    let size = match guards {
+        Some(layout) => {
+            for (_, _, index) in events.into_iter().filter(|&(_, is_taken, _)| is_taken) {
+                buffers.0[index].place = Place::Arena(layout.add(values.0[index].bytes()));
+            }
+            layout.size()
+        }
+        None => pack(&mut buffers, values, events),
+    };
+    for index in 0..values.len() {
+        values.0[index].place = buffers.0[buffers.find(ValueId(index as u32))].place.clone();
+    }
+    size
+}
+
+/// Lets buffers that are not needed at the same time share memory.
+fn pack(buffers: &mut Buffers, values: &Values, events: Vec<(usize, bool, usize)>) -> usize {
     let mut arena = Arena::default();
     for (_, is_taken, index) in events {
         let bytes = values.0[index].bytes().next_multiple_of(Arena::ALIGNMENT);
@@ -35,9 +57,6 @@ pub(super) fn assign(values: &mut Values, liveness: Liveness) -> usize {
             Place::Arena(offset) if !is_taken => arena.release(offset, bytes),
             _ => buffers.0[index].place = Place::Arena(arena.take(bytes)),
         }
-    }
-    for index in 0..values.len() {
-        values.0[index].place = buffers.0[buffers.find(ValueId(index as u32))].place.clone();
     }
     arena.size
 }

@@ -17,6 +17,7 @@ pub(crate) use steps::{
     Conditional, Loop, Pipeline, Place, RoutineCall, Stage, Step, Value, ValueId, Values,
 };
 
+use crate::device::GuardedLayout;
 use crate::error::Result;
 use crate::hlo::{Computation, HloModule, InstructionId};
 
@@ -37,13 +38,17 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Plans a module that the passes have optimized.
-    pub(crate) fn new(module: &HloModule, select_routine: SelectRoutine<'_>) -> Result<Self> {
+    /// Plans a module that the passes have optimized. With `guards`, the arena has that layout.
+    pub(crate) fn new(
+        module: &HloModule,
+        select_routine: SelectRoutine<'_>,
+        guards: Option<&mut GuardedLayout>,
+    ) -> Result<Self> {
         let (mut steps, mut values, results) = planner::Planner::plan(module, select_routine)?;
         outline::outline(&mut steps, &mut values);
         block::place_tiles(&steps, &mut values);
         let liveness = liveness::analyze(&steps, &values, &results);
-        let arena_bytes = buffers::assign(&mut values, liveness);
+        let arena_bytes = buffers::assign(&mut values, liveness, guards);
         Ok(Self { steps, values, arena_bytes })
     }
 

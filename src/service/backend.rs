@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::context::CompileOptions;
 use crate::device::{
-    ArrayView, Device, DeviceMemoryAllocator, Platform, ScopedShapedBuffer, Stream,
-    TransferManager, default_allocator,
+    ArrayView, Device, DeviceMemoryAllocator, GuardPageAllocator, Platform, ScopedShapedBuffer,
+    Stream, TransferManager, default_allocator,
 };
 use crate::error::{Error, Result, ensure};
 use crate::executable::{Executable, RunOptions, compile};
@@ -29,7 +29,12 @@ impl Backend {
     /// A back end of one device, which compiles with `options`.
     pub fn new(options: CompileOptions) -> Self {
         let streams = vec![Stream::new(&Device::new(0))];
-        Self { options, streams, allocator: default_allocator().clone() }
+        let allocator = if options.guard_pages() {
+            Arc::new(GuardPageAllocator)
+        } else {
+            default_allocator().clone()
+        };
+        Self { options, streams, allocator }
     }
 
     /// Replaces the devices with `count` new ones, which divide the threads among them.

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use hlojit::{ArrayLiteral, CompileOptions, ElementType, HloModule, HloRunner, Literal};
 
-use crate::support::{Edge, Slack, difference, interpreter, jits, run_guarded};
+use crate::support::{Slack, difference, interpreter, jits, run_guarded};
 
 fn parse_array(text: &str) -> ArrayLiteral {
     let (shape, elements) = text.split_once(' ').unwrap();
@@ -50,7 +50,7 @@ fn faults(text: &str, backends: &[(String, CompileOptions)]) -> Vec<String> {
     let mut faults = Vec::new();
     for (backend, options) in backends {
         let options = options.clone().with_strict(settings("// strict").next().is_some());
-        match run_guarded(&module, &arguments, options, Edge::End) {
+        match run_guarded(&module, &arguments, options) {
             Err(error) => faults.push(format!("{backend}: {error}")),
             Ok(result) => {
                 assert_eq!(

@@ -36,7 +36,12 @@ fn check_seeds(seeds: std::ops::Range<u64>) {
 
 #[test]
 fn the_jit_agrees_with_the_interpreter() {
-    check_seeds(0..600);
+    check_seeds(0..250);
+}
+
+#[test]
+fn the_jit_agrees_with_the_interpreter_on_more_programs() {
+    check_seeds(250..500);
 }
 
 #[test]

@@ -6,6 +6,8 @@ mod generated;
 mod generator;
 mod layers;
 mod plans;
+mod guest;
+mod limits;
 mod replicas;
 mod stack;
 mod support;

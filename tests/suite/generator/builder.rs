@@ -2,6 +2,7 @@
 
 use hlojit::ElementType;
 
+use super::Step;
 use super::choices::Choices;
 use super::program::{Computation, Form, Instruction, Program};
 use super::value::{Trust, TypeFacts, Value, braces, list, shape_text};
@@ -26,6 +27,8 @@ pub struct Builder<'a> {
     pub elements: usize,
     /// The type that most new arrays have, so that operands meet without conversions.
     pub main_type: ElementType,
+    /// The steps that this program may take, with their weights.
+    pub steps: Vec<(usize, Step)>,
 }
 
 impl Builder<'_> {

@@ -82,6 +82,11 @@ impl<'a> Choices<'a> {
 
     /// Dimensions whose product is not far below `elements`.
     pub fn dims(&mut self, rank: usize, elements: usize) -> Vec<usize> {
+        // Equal sizes let dimensions be mixed up without the verifier noticing.
+        if rank > 1 && self.one_in(4) {
+            let side = (elements as f64).powf(1.0 / rank as f64).round() as usize;
+            return vec![side.max(1); rank];
+        }
         let mut room = elements.max(1);
         let mut sizes = Vec::new();
         for remaining in (0..rank).rev() {

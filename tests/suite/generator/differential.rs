@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hlojit::{HloModule, HloRunner, Literal};
 
 use super::Program;
-use crate::support::{Edge, Slack, difference, interpreter, jits, run_guarded};
+use crate::support::{Slack, difference, interpreter, jits, run_guarded};
 
 /// What went wrong.
 #[derive(Clone, Debug)]
@@ -21,18 +21,21 @@ pub fn compare(program: &Program) -> Result<(), Finding> {
     let expected = expected.map_err(|error| Finding(format!("interpreter: {error}")))?;
     let slacks: Vec<Slack> = program.outputs.iter().map(|output| output.trust.slack).collect();
     for (number, (name, options)) in jits().enumerate() {
-        let run = |threads: usize, edge| {
-            let options = options.clone().with_strict(program.strict).with_threads(threads);
-            run_guarded(&module, &arguments, options, edge)
-                .map_err(|error| Finding(format!("{name}: {error}")))
-        };
-        let actual = run(1, Edge::End)?;
-        same(&expected, &actual, |index| slacks[index])
-            .map_err(|how| Finding(format!("{name}: {how}")))?;
+        let options = options.with_strict(program.strict);
+        let failed = |how: String| Finding(format!("{name}: {how}"));
+        let actual = run_guarded(&module, &arguments, options.clone().with_threads(1));
+        let actual = actual.map_err(|error| failed(error.to_string()))?;
+        same(&expected, &actual, |index| slacks[index]).map_err(failed)?;
         // The second run takes as long to compile as the first, so the sets take turns at it.
         if number == program.seed as usize % jits().count() {
-            let again = same(&actual, &run(3, Edge::Start)?, |_| Slack::None);
-            again.map_err(|how| Finding(format!("{name}, donated and on three threads: {how}")))?;
+            let failed = |how| {
+                Finding(format!("{name}, donated, with guard pages and three threads: {how}"))
+            };
+            let runner = HloRunner::new(options.with_threads(3).with_guard_pages(true));
+            let again = runner
+                .execute(module.clone(), &arguments)
+                .map_err(|error| failed(error.to_string()))?;
+            same(&actual, &again, |_| Slack::None).map_err(failed)?;
         }
     }
     Ok(())

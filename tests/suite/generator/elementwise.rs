@@ -59,6 +59,26 @@ impl Builder<'_> {
         self.combined(&a, &b)
     }
 
+    /// A chain of operations with constants and with the value itself, which invites simplification.
+    pub fn with_constants(&mut self) -> Option<Value> {
+        let mut x = self.pick();
+        for _ in 0..self.choose.between(1, 3) {
+            let number = self.choose.pick(&[0, 1, -1, 2, 3, 4, -8, 31, 32, i64::MAX, -i64::MAX]);
+            let other = match self.choose.below(8) {
+                0 => x.clone(),
+                1 | 2 if matches!(x.ty, F16 | Bf16 | F32 | F64) => {
+                    let text = self.choose.pick(&["-0", "0.5", "-0.25", "inf", "-inf", "nan"]);
+                    let scalar = self.literal(x.ty, text, Trust::BITS);
+                    self.broadcast(&scalar, &x.dims, &[])
+                }
+                _ => self.splat(x.ty, &x.dims, number),
+            };
+            let (a, b) = if self.choose.one_in(4) { (&other, &x) } else { (&x, &other) };
+            x = self.combined(a, b)?;
+        }
+        Some(x)
+    }
+
     /// Any binary operation that suits the operands.
     pub fn combined(&mut self, a: &Value, b: &Value) -> Option<Value> {
         let opcodes: &[&str] = match a.ty {
@@ -164,7 +184,18 @@ impl Builder<'_> {
             }
             _ => self.operand(Pred, &a.dims),
         };
-        Some(self.each("select", &[&flags, &a, &b], a.trust.or(b.trust)))
+        let mut chosen = self.each("select", &[&flags, &a, &b], a.trust.or(b.trust));
+        if self.choose.one_in(4) {
+            let other = self.operand(a.ty, &a.dims);
+            let flags = if self.choose.one_in(3) {
+                self.each("not", &[&flags], Trust::BITS)
+            } else {
+                flags
+            };
+            let (a, b) = if self.choose.one_in(2) { (&chosen, &other) } else { (&other, &chosen) };
+            chosen = self.each("select", &[&flags, a, b], a.trust.or(b.trust));
+        }
+        Some(chosen)
     }
 
     pub fn clamp(&mut self) -> Option<Value> {

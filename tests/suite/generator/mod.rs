@@ -11,6 +11,7 @@ mod data;
 mod differential;
 mod elementwise;
 mod idioms;
+mod indexing;
 mod movement;
 mod operands;
 mod products;
@@ -31,14 +32,15 @@ const MAX_STEPS: usize = 40;
 /// Sizes that the JIT treats differently: scalars in registers, unrolled vectors, loops with tails,
 /// and work for several threads.
 const SIZES: [(usize, usize); 7] =
-    [(5, 6), (6, 16), (6, 90), (5, 400), (5, 5000), (2, 40_000), (2, 260_000)];
+    [(7, 6), (10, 16), (16, 90), (14, 400), (12, 5000), (3, 40_000), (2, 260_000)];
 
 /// Adds instructions, and returns a value for later steps unless it found no way to.
 type Step = fn(&mut Builder) -> Option<Value>;
 
-const STEPS: [(usize, Step); 38] = [
+const STEPS: [(usize, Step); 40] = [
     (28, |b| b.binary()),
     (8, |b| b.unary()),
+    (6, |b| b.with_constants()),
     (4, |b| b.comparison()),
     (8, |b| b.select()),
     (3, |b| b.clamp()),
@@ -55,7 +57,8 @@ const STEPS: [(usize, Step); 38] = [
     (11, |b| b.slice()),
     (9, |b| b.pad()),
     (8, |b| b.concatenate()),
-    (2, |b| b.any_iota()),
+    (4, |b| b.split_and_join()),
+    (3, |b| b.any_iota()),
     (6, |b| b.dynamic_slice()),
     (8, |b| b.dynamic_update_slice()),
     (7, |b| b.gather()),
@@ -83,7 +86,7 @@ impl Builder<'_> {
             if !self.choose.next_step() {
                 break;
             }
-            let step = self.choose.weighted(&STEPS);
+            let step = self.choose.weighted(&self.steps);
             let value = step(self);
             self.scope.pool.extend(value);
         }
@@ -98,8 +101,13 @@ pub fn generate(bytes: &[u8]) -> Program {
         (choose.one_in(3), choose.one_in(3), choose.below(1 << 16) as u64);
     let extra_outputs = [choose.below(64), choose.below(64)];
     let result_layout = choose.one_in(6).then(|| choose.permutation(7));
+    // A program of few kinds of step has them meet each other far more often.
+    let rarity = choose.pick(&[1, 3, 8, 8]);
+    let mut steps: Vec<_> = STEPS.into_iter().filter(|_| choose.below(rarity) == 0).collect();
+    steps.push(choose.weighted(&STEPS.map(|step| (step.0, step))));
     let program = Program { strict, aliased, seed, ..Program::default() };
-    let mut builder = Builder { choose, program, scope: Scope::default(), elements, main_type };
+    let mut builder =
+        Builder { choose, program, scope: Scope::default(), elements, main_type, steps };
     builder.take_steps(MAX_STEPS);
 
     // Whatever nothing uses is a result, and sometimes also what something does.

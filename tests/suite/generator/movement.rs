@@ -2,8 +2,8 @@
 
 use hlojit::ElementType::S32;
 
-use super::builder::{Builder, like};
-use super::value::{Trust, TypeFacts, Value, braces, list, others, picked};
+use super::builder::Builder;
+use super::value::{TypeFacts, Value, braces, list, others};
 
 impl Builder<'_> {
     pub fn any_broadcast(&mut self) -> Option<Value> {
@@ -53,10 +53,13 @@ impl Builder<'_> {
     }
 
     pub fn any_transpose(&mut self) -> Option<Value> {
-        let x = self.pick_array();
-        let mut order = self.choose.permutation(x.rank());
-        order.reverse();
-        Some(self.transposed(&x, &order))
+        let mut x = self.pick_array();
+        for _ in 0..self.choose.between(1, 2) {
+            let mut order = self.choose.permutation(x.rank());
+            order.reverse();
+            x = self.transposed(&x, &order);
+        }
+        Some(x)
     }
 
     pub fn bitcast(&mut self) -> Option<Value> {
@@ -78,7 +81,7 @@ impl Builder<'_> {
     }
 
     /// How much of `size` elements to take: all, nearly all, one, or any number.
-    fn portion(&mut self, size: usize) -> usize {
+    pub fn portion(&mut self, size: usize) -> usize {
         match self.choose.below(6) {
             0..=2 => size,
             3 => size - self.choose.between(0, size.min(3)).min(size.saturating_sub(1)),
@@ -150,6 +153,35 @@ impl Builder<'_> {
             .then(|| self.op(result, "concatenate", &Vec::from_iter(&parts), &attributes))
     }
 
+    /// Cuts a value into pieces, changes some, and joins them again in order, rolled or reversed.
+    pub fn split_and_join(&mut self) -> Option<Value> {
+        let x = self.pick_array();
+        let dimension = self.choose.below(x.rank());
+        let size = x.dims[dimension];
+        let mut cuts = vec![0, size];
+        cuts.extend((0..self.choose.between(1, 3)).map(|_| self.choose.between(0, size)));
+        cuts.sort_unstable();
+        let mut pieces = Vec::new();
+        for cut in cuts.windows(2) {
+            let mut ranges: Vec<_> = x.dims.iter().map(|size| format!("[0:{size}]")).collect();
+            let mut dims = x.dims.clone();
+            (ranges[dimension], dims[dimension]) =
+                (format!("[{}:{}]", cut[0], cut[1]), cut[1] - cut[0]);
+            let piece =
+                self.moved(&dims, "slice", &[&x], &format!("slice={{{}}}", list(ranges, ", ")));
+            let changed = self.choose.one_in(4).then(|| self.combined(&piece, &piece));
+            pieces.push(changed.flatten().unwrap_or(piece));
+        }
+        match self.choose.below(3) {
+            0 => {}
+            1 => pieces.rotate_left(1),
+            _ => pieces.reverse(),
+        }
+        let trust = pieces.iter().fold(x.trust, |trust, piece| trust.or(piece.trust));
+        let attributes = format!("dimensions={{{dimension}}}");
+        Some(self.op((x.ty, &x.dims, trust), "concatenate", &Vec::from_iter(&pieces), &attributes))
+    }
+
     pub fn any_iota(&mut self) -> Option<Value> {
         let x = self.pick_array();
         let dimension = self.choose.below(x.rank());
@@ -207,151 +239,5 @@ impl Builder<'_> {
     pub fn dynamic_update_slice(&mut self) -> Option<Value> {
         let x = self.pick_array();
         Some(self.updated(&x))
-    }
-
-    /// Chooses the windows of a gather from `dims`, or of a scatter into them.
-    fn windows(&mut self, dims: &[usize]) -> Option<Windows> {
-        let mut roles = self.choose.permutation(dims.len());
-        let batching = if roles.len() > 1 && self.choose.one_in(4) {
-            roles.split_off(roles.len() - 1)
-        } else {
-            Vec::new()
-        };
-        let indexed = roles[..self.choose.between(1, roles.len().min(3))].to_vec();
-        let mut sizes: Vec<usize> = dims.iter().map(|&size| self.portion(size)).collect();
-        for &d in indexed.iter().chain(&batching) {
-            sizes[d] =
-                if batching.contains(&d) || !self.choose.one_in(3) { 1 } else { sizes[d].min(5) };
-        }
-        let collapsed: Vec<usize> = others(dims.len(), &batching)
-            .into_iter()
-            .filter(|&d| sizes[d] == 1 && !self.choose.one_in(4))
-            .collect();
-        let window = picked(&sizes, &others(dims.len(), &[&collapsed[..], &batching].concat()));
-
-        let room =
-            self.elements / sizes.iter().chain(&picked(dims, &batching)).product::<usize>().max(1);
-        let rank = self.choose.pick(&[1, 1, 2, 0]);
-        let mut batch = self.choose.dims(rank, room);
-        let batching_at = self.choose.between(0, batch.len());
-        batch.splice(batching_at..batching_at, picked(dims, &batching));
-        let vector_dim =
-            if self.choose.one_in(4) { self.choose.between(0, batch.len()) } else { batch.len() };
-        let mut index_dims = batch.clone();
-        if indexed.len() > 1 || vector_dim < batch.len() || !self.choose.one_in(3) {
-            index_dims.insert(vector_dim, indexed.len());
-        }
-
-        let window_dims = self.choose.subset_of_size(batch.len() + window.len(), window.len());
-        let (mut batch, mut window) = (batch.into_iter(), window.into_iter());
-        let size = |d| if window_dims.contains(&d) { window.next() } else { batch.next() };
-        let all_dims: Vec<usize> = (0..).map_while(size).collect();
-        if dims.contains(&0) || !self.fits(&all_dims) {
-            return None;
-        }
-        let (ty, extent) = (self.index_type(), indexed.iter().map(|&d| dims[d] - sizes[d]).min()?);
-        let indices = self.indices(ty, &index_dims, extent);
-        let indices_batching =
-            batching.iter().map(|_| batching_at + usize::from(batching_at >= vector_dim)).collect();
-        Some(Windows {
-            indices,
-            vector_dim,
-            sizes,
-            dims: all_dims,
-            lists: [window_dims, collapsed, indexed, batching, indices_batching],
-        })
-    }
-
-    pub fn gather(&mut self) -> Option<Value> {
-        let x = self.pick_array();
-        let windows = self.windows(&x.dims)?;
-        let names = [
-            "offset_dims",
-            "collapsed_slice_dims",
-            "start_index_map",
-            "operand_batching_dims",
-            "start_indices_batching_dims",
-        ];
-        let attributes =
-            format!("{}, slice_sizes={}", windows.attributes(names), braces(&windows.sizes));
-        Some(self.moved(&windows.dims, "gather", &[&x, &windows.indices], &attributes))
-    }
-
-    pub fn scattered(&mut self, x: &Value) -> Option<Value> {
-        let windows = self.windows(&x.dims)?;
-        let mut updates = self.operand(x.ty, &windows.dims);
-        let terms = windows.indices.count().max(1) as f64;
-        let room = (x.ty.exact_limit() - x.trust.bound) / terms;
-        let opcode = match self.choose.pick(&["replace", "add", "add", "maximum", "subtract"]) {
-            "add" | "subtract" if x.ty.exact_limit() == 1.0 || !x.ty.is_whole() && room < 1.0 => {
-                "replace"
-            }
-            "maximum" if x.ty.is_complex_float() => "replace",
-            opcode => opcode,
-        };
-        let mut trust = x.trust.or(updates.trust);
-        trust = trust.computed(trust.bound);
-        if matches!(opcode, "add" | "subtract") && !x.ty.is_whole() {
-            updates = self.tamed(&updates, room);
-            trust = Trust::sum(x.trust.bound + terms * updates.trust.bound);
-        }
-        // A second array sometimes counts the updates of each element.
-        let counts = self
-            .choose
-            .one_in(6)
-            .then(|| (self.operand(S32, &x.dims), self.operand(S32, &windows.dims)));
-        let types = if counts.is_some() { vec![x.ty, S32] } else { vec![x.ty] };
-        let combiner = self.scalar_function(&types.repeat(2), |this, p| {
-            let (old, new) = p.split_at(p.len() / 2);
-            let first = if opcode == "replace" {
-                new[0].clone()
-            } else {
-                this.each(opcode, &[&old[0], &new[0]], trust)
-            };
-            let second = old.get(1).map(|count| this.each("add", &[count, &new[1]], trust));
-            [first].into_iter().chain(second).collect()
-        });
-        let (totals, increments) = counts.unzip();
-        let operands =
-            [Some(x.clone()), totals, Some(windows.indices.clone()), Some(updates), increments];
-        let results: Vec<Value> = types.iter().map(|&ty| like(ty, &x.dims, trust)).collect();
-        let names = [
-            "update_window_dims",
-            "inserted_window_dims",
-            "scatter_dims_to_operand_dims",
-            "input_batching_dims",
-            "scatter_indices_batching_dims",
-        ];
-        let attributes = format!("{}, to_apply=$0", windows.attributes(names));
-        let operands: Vec<Value> = operands.into_iter().flatten().collect();
-        let mut results = self.variadic(&results, "scatter", &operands, &attributes, &[combiner]);
-        self.scope.pool.extend(results.drain(1..));
-        results.pop()
-    }
-
-    pub fn scatter(&mut self) -> Option<Value> {
-        let x = self.pick_array();
-        self.scattered(&x)
-    }
-}
-
-struct Windows {
-    indices: Value,
-    vector_dim: usize,
-    sizes: Vec<usize>,
-    /// The dimensions of a gather's result, or of a scatter's updates.
-    dims: Vec<usize>,
-    /// Window, collapsed, indexed and batching dimensions, and the indices' batching ones.
-    lists: [Vec<usize>; 5],
-}
-
-impl Windows {
-    fn attributes(&self, names: [&str; 5]) -> String {
-        let count = if self.lists[3].is_empty() { 3 } else { 5 };
-        let lists = names
-            .iter()
-            .zip(&self.lists)
-            .map(|(name, numbers)| format!("{name}={}", braces(numbers)));
-        format!("{}, index_vector_dim={}", list(lists.take(count), ", "), self.vector_dim)
     }
 }

@@ -13,7 +13,7 @@ impl Builder<'_> {
     }
 
     pub fn any_dims(&mut self) -> Vec<usize> {
-        let rank = self.choose.weighted(&[(6, 1), (10, 2), (5, 3), (2, 4), (1, 0), (1, 6)]);
+        let rank = self.choose.weighted(&[(6, 1), (10, 2), (7, 3), (3, 4), (1, 0), (1, 6)]);
         self.choose.dims(rank, self.elements)
     }
 

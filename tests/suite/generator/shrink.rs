@@ -34,7 +34,7 @@ fn simplify_bytes(mut bytes: Vec<u8>, fails: &mut dyn FnMut(&[u8]) -> bool) -> V
         }
         // The first bytes choose the size of arrays, their type, and options.
         for position in 0..bytes.len().min(4) {
-            for smaller in [0, 5, 11, 17, 22] {
+            for smaller in [0, 7, 17, 33, 47] {
                 if attempt(&mut bytes, &|bytes| bytes[position] = smaller) || position > 0 {
                     break;
                 }

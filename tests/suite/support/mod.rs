@@ -1,17 +1,17 @@
 //! What the tests and the fuzz targets share.
 
 mod agreement;
-mod guard_pages;
 
+use std::ptr::NonNull;
+use std::slice;
 use std::sync::Arc;
 
 use hlojit::{
-    ArrayView, Backend, BackendKind, CompileOptions, HloModule, HloRunner, InstructionSet, Literal,
-    Result,
+    ALLOCATION_ALIGNMENT, ArrayLiteral, ArrayView, Backend, BackendKind, CompileOptions,
+    DeviceMemoryAllocator, GuardPageAllocator, HloModule, InstructionSet, Literal, Result,
 };
 
 pub use self::agreement::{Slack, difference};
-pub use self::guard_pages::{Edge, GuardPageAllocator, GuardedBlock};
 
 pub fn interpreter() -> CompileOptions {
     CompileOptions::new().with_backend(BackendKind::Interpreter)
@@ -23,27 +23,54 @@ pub fn jits() -> impl Iterator<Item = (String, CompileOptions)> {
         .map(|set| (set.to_string(), CompileOptions::new().with_instruction_set(set)))
 }
 
-/// Runs a module with each argument, each result and the arena against a guard page.
-///
-/// At [`Edge::Start`] the arguments are donated. At [`Edge::End`] they are borrowed, have no slack
-/// and are only aligned for their elements.
+/// Runs a module on borrowed arguments that end exactly at a guard page, and so are only aligned
+/// for their elements. The results and the arena are poisoned, and end at guard pages too.
 pub fn run_guarded(
     module: &HloModule,
     arguments: &[Literal],
     options: CompileOptions,
-    edge: Edge,
 ) -> Result<Literal> {
-    let backend = Backend::new(options).with_allocator(Arc::new(GuardPageAllocator(edge)));
-    if edge == Edge::Start {
-        return HloRunner::with_backend(backend).execute(module.clone(), arguments);
-    }
-    let arrays: Vec<_> = arguments.iter().flat_map(Literal::leaves).collect();
-    let blocks: Vec<_> =
-        arrays.iter().map(|array| GuardedBlock::read_only(array.bytes())).collect();
-    let views = arrays
+    let backend = Backend::new(options).with_allocator(Arc::new(GuardPageAllocator::default()));
+    let copies: Vec<_> = arguments.iter().flat_map(Literal::leaves).map(GuardedCopy::new).collect();
+    let views = copies
         .iter()
-        .zip(&blocks)
-        .map(|(array, block)| ArrayView::from_bytes(array.shape().clone(), block.bytes()));
+        .map(|copy| ArrayView::from_bytes(copy.original.shape().clone(), copy.bytes()));
     let views = views.collect::<Result<Vec<_>>>()?;
-    backend.compile(module.clone())?.call_with(&backend.run_options(0)?, &views)?.to_literal()
+    let result = backend.compile(module.clone())?.call_with(&backend.run_options(0)?, &views)?;
+    assert!(
+        copies.iter().all(|copy| copy.bytes() == copy.original.bytes()),
+        "a borrowed argument was changed"
+    );
+    result.to_literal()
+}
+
+/// An array's bytes, at the very end of a block.
+struct GuardedCopy<'a> {
+    original: &'a ArrayLiteral,
+    block: NonNull<u8>,
+    size: usize,
+}
+
+impl<'a> GuardedCopy<'a> {
+    fn new(original: &'a ArrayLiteral) -> Self {
+        let bytes = original.bytes();
+        let size = bytes.len().max(1).next_multiple_of(ALLOCATION_ALIGNMENT);
+        let block = GuardPageAllocator::default().allocate(0, size).unwrap();
+        // SAFETY: the block is new, and has room for the bytes.
+        unsafe { block.as_ptr().add(size - bytes.len()).copy_from(bytes.as_ptr(), bytes.len()) };
+        Self { original, block, size }
+    }
+
+    fn bytes(&self) -> &[u8] {
+        let length = self.original.bytes().len();
+        // SAFETY: these bytes of the block are initialized, and live as long as `self`.
+        unsafe { slice::from_raw_parts(self.block.as_ptr().add(self.size - length), length) }
+    }
+}
+
+impl Drop for GuardedCopy<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the block came from such an allocator, with this size.
+        unsafe { GuardPageAllocator::default().deallocate(0, self.block, self.size) }
+    }
 }

@@ -1,0 +1,171 @@
+//! What hlojit promises the process that it runs in.
+
+#![cfg(target_os = "linux")]
+
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fs, mem, thread};
+
+use hlojit::{
+    ArrayLiteral, ArrayView, CompileOptions, ElementType, Executable, HloModule, Literal, compile,
+};
+
+/// Inexact sums of each kind, large enough to be shared among threads.
+const SUMS: &str = "
+add {
+  a = f32[] parameter(0)
+  b = f32[] parameter(1)
+  ROOT c = add(a, b)
+}
+ENTRY main {
+  x = f32[701,533] parameter(0)
+  zero = f32[] constant(0)
+  y = tanh(x)
+  all = reduce(y, zero), dimensions={0,1}, to_apply=add
+  rows = reduce(y, zero), dimensions={1}, to_apply=add
+  columns = reduce(y, zero), dimensions={0}, to_apply=add
+  gram = f32[533,533] dot(x, y), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+  projected = f32[533] dot(rows, x), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+  ROOT result = tuple(all, rows, columns, gram, projected)
+}";
+
+fn sums(threads: usize) -> Arc<dyn Executable> {
+    compile(HloModule::parse(SUMS).unwrap(), &CompileOptions::new().with_threads(threads)).unwrap()
+}
+
+fn run(executable: &dyn Executable) -> Literal {
+    let argument = ArrayLiteral::random(ElementType::F32, &[701, 533], 1).unwrap();
+    executable.call(&[(&argument).into()]).unwrap().to_literal().unwrap()
+}
+
+/// Runs the calling test in a process of its own, since it looks at the whole process.
+fn alone(test: impl FnOnce()) {
+    const MARK: &str = "HLOJIT_TEST_IS_ALONE";
+    if env::var_os(MARK).is_some() {
+        return test();
+    }
+    let name = thread::current().name().unwrap().to_owned();
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["--exact", &name])
+        .env(MARK, "1")
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+}
+
+fn mappings() -> Vec<String> {
+    fs::read_to_string("/proc/self/maps").unwrap().lines().map(str::to_owned).collect()
+}
+
+fn resident_kilobytes() -> usize {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse().unwrap()
+}
+
+/// The scheduler's letter for each of hlojit's threads.
+fn worker_states() -> Vec<char> {
+    let stats = fs::read_dir("/proc/self/task")
+        .unwrap()
+        .filter_map(|task| fs::read_to_string(task.ok()?.path().join("stat")).ok());
+    stats
+        .filter(|stat| stat.contains("(hlojit"))
+        .filter_map(|stat| stat.rsplit_once(") ")?.1.chars().next())
+        .collect()
+}
+
+#[test]
+fn results_have_the_same_bits_at_any_thread_count_and_on_every_run() {
+    let expected = run(&*sums(1));
+    for executable in [2, 3, 8].map(sums) {
+        (0..3).for_each(|_| assert!(run(&*executable) == expected));
+    }
+}
+
+#[test]
+fn compiling_and_dropping_leaves_memory_and_mappings_flat() {
+    alone(|| {
+        let cycle = |number: u32| {
+            let text = format!(
+                "ENTRY main {{ x = u32[] parameter(0)\n c = u32[] constant({number})\n ROOT y = add(x, c) }}"
+            );
+            let executable =
+                compile(HloModule::parse(&text).unwrap(), &CompileOptions::new()).unwrap();
+            let result =
+                executable.call(&[ArrayView::scalar(&1u32)]).unwrap().to_literal().unwrap();
+            assert_eq!(result, ArrayLiteral::scalar(number + 1).into());
+        };
+        (0..200).for_each(cycle);
+        let before = (mappings().len(), resident_kilobytes());
+        (200..10_200).for_each(cycle);
+        let after = (mappings().len(), resident_kilobytes());
+        assert!(
+            after.0 <= before.0 + 4 && after.1 <= before.1 + 300,
+            "{before:?} grew to {after:?}"
+        );
+    });
+}
+
+#[test]
+fn no_page_is_writable_and_executable_at_once() {
+    let both = || mappings().into_iter().find(|line| line.contains(" rwx"));
+    let compiler = thread::spawn(|| (0..20).map(|_| sums(2)).collect::<Vec<_>>());
+    while !compiler.is_finished() {
+        assert_eq!(both(), None);
+        thread::yield_now();
+    }
+    let _executables = compiler.join().unwrap();
+    assert_eq!(both(), None);
+}
+
+#[test]
+fn one_thread_starts_no_worker_and_idle_workers_sleep() {
+    alone(|| {
+        run(&*sums(1));
+        assert_eq!(worker_states(), []);
+        let executable = sums(3);
+        run(&*executable);
+        let all_sleep = |_| {
+            thread::sleep(Duration::from_millis(10));
+            worker_states() == ['S'; 2]
+        };
+        assert!((0..3000).any(all_sleep), "{:?}", worker_states());
+    });
+}
+
+#[test]
+fn the_thread_count_follows_the_affinity_mask() {
+    alone(|| {
+        // SAFETY: a zeroed set is empty, and its size is passed with it.
+        let status = unsafe {
+            let mut only_this: libc::cpu_set_t = mem::zeroed();
+            libc::CPU_SET(libc::sched_getcpu() as usize, &mut only_this);
+            libc::sched_setaffinity(0, size_of_val(&only_this), &only_this)
+        };
+        assert_eq!((status, CompileOptions::new().threads()), (0, 1));
+    });
+}
+
+#[test]
+fn a_forked_child_still_executes_and_compiles() {
+    alone(|| {
+        let executable = sums(3);
+        let expected = run(&*executable);
+        // SAFETY: the other threads are idle, and the child leaves through `_exit` alone.
+        let status = unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(120);
+                let agrees = || run(&*executable) == expected && run(&*sums(3)) == expected;
+                let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(agrees));
+                libc::_exit(i32::from(!outcome.unwrap_or(false)));
+            }
+            let mut status = -1;
+            libc::waitpid(child, &mut status, 0);
+            status
+        };
+        assert_eq!(status, 0);
+    });
+}

@@ -1,0 +1,234 @@
+//! Malformed and oversized input gets a short error, and input within the limits runs.
+
+use std::fmt::Write;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use hlojit::{
+    ArrayLiteral, CancellationToken, CompileOptions, CustomCalls, ErrorKind, HloModule, HloRunner,
+    Literal, Result, RunOptions, compile,
+};
+
+use crate::support::interpreter;
+
+fn backends() -> [CompileOptions; 2] {
+    [CompileOptions::new(), interpreter()]
+}
+
+fn on_a_small_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| {
+        thread::Builder::new()
+            .stack_size(2 << 20)
+            .spawn_scoped(scope, work)
+            .unwrap()
+            .join()
+            .unwrap()
+    })
+}
+
+fn run(bytes: &[u8], options: CompileOptions) -> Result<Literal> {
+    on_a_small_stack(|| {
+        HloRunner::new(options).execute(HloModule::from_bytes(bytes, "module.hlo")?, &[])
+    })
+}
+
+fn entry(body: &str) -> String {
+    format!("ENTRY main {{\n{}\n}}", body.replace("; ", "\n"))
+}
+
+/// `depth` computations, each of which calls the next as `call` spells it, with `NEXT` for its name.
+fn chain(depth: usize, call: &str) -> String {
+    let mut text = "f0 {\n x = s32[] parameter(0)\n ROOT y = s32[] add(x, x)\n}\n".to_owned();
+    for level in 1..depth {
+        let call = call.replace("NEXT", &format!("f{}", level - 1));
+        writeln!(text, "f{level} {{\n x = s32[] parameter(0)\n ROOT y = s32[] {call}\n}}").unwrap();
+    }
+    text + &entry(&format!(
+        "x = s32[] constant(21); ROOT y = s32[] call(x), to_apply=f{}",
+        depth - 1
+    ))
+}
+
+/// Each input, with words that its error must hold.
+fn malformed() -> Vec<(Vec<u8>, &'static str)> {
+    let vector = "x = f32[4] constant({1, 2, 3, 4})";
+    let with_vector = |line: &str| entry(&format!("{vector}; ROOT y = {line}"));
+    let texts = [
+        (String::new(), "the text ends"),
+        (with_vector("f32[4] negate(x)")[..40].to_owned(), "end"),
+        (with_vector("f32[4] negate(z)"), "z"),
+        (entry("a = f32[] negate(b); ROOT b = f32[] negate(a)"), "b"),
+        (
+            format!(
+                "f {{\n ROOT y = f32[] call(), to_apply=f\n}}\n{}",
+                entry("ROOT y = f32[] call(), to_apply=f")
+            ),
+            "f",
+        ),
+        (with_vector("f32[5] negate(x)"), "f32[5]"),
+        (with_vector("f32[3] slice(x), slice={[2:5]}"), "slice"),
+        (with_vector("f32[4] reverse(x), dimensions={1}"), "dimension"),
+        (with_vector("f32[4]{1} negate(x)"), "layout"),
+        (with_vector("f32[5] bitcast(x)"), "bitcast"),
+        (entry("a = f32[] parameter(0); ROOT b = f32[] parameter(2)"), "parameter"),
+        (entry("ROOT x = f32[4] constant({1, 2})"), "4"),
+        (entry("ROOT x = f32[100] constant({...})"), "as_text(\"hlo\")"),
+        (entry("ROOT x = f32[100] constant({...})"), "--xla_dump_large_constants"),
+        (entry("ROOT x = f32[4294967296,4294967296,4] iota(), iota_dimension=0"), "too large"),
+        (
+            entry(&format!("ROOT x = f32[{}1] iota(), iota_dimension=0", "1,".repeat(64))),
+            "limit is 64",
+        ),
+        (entry(&format!("ROOT x = {}", "(".repeat(200_000))), "limit is 64"),
+        (with_vector(&"f32[4] negate(".repeat(200_000)), "limit is 64"),
+        (chain(200, "call(x), to_apply=NEXT"), "limit is 128"),
+    ];
+    let noise = (0..4096u32).map(|index| (index.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
+    texts.into_iter().map(|(text, words)| (text.into_bytes(), words)).chain([(noise, "")]).collect()
+}
+
+const FOUR_TERABYTES: &str = "ROOT x = f32[1000000,1000000] iota(), iota_dimension=0";
+
+#[test]
+fn a_malformed_module_gets_a_short_error_that_names_the_file_and_the_cause() {
+    for (bytes, words) in malformed() {
+        let message = run(&bytes, CompileOptions::new()).unwrap_err().to_string();
+        assert!(message.contains("module.hlo") && message.contains(words), "{words}: {message}");
+        assert!(message.len() < 600, "{message}");
+    }
+}
+
+#[test]
+fn every_truncation_of_a_module_is_refused() {
+    let text = chain(2, "call(x), to_apply=NEXT");
+    for length in text.find("ENTRY").unwrap() + 1..text.len() {
+        assert!(HloModule::parse(&text[..length]).is_err(), "{}", &text[..length]);
+    }
+}
+
+#[test]
+fn the_memory_limit_counts_results_and_intermediate_values() {
+    let sorted = "less {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = compare(a, b), direction=LT\n}\n".to_owned()
+        + &entry("x = f32[500000] iota(), iota_dimension=0; y = f32[500000] sort(x), dimensions={0}, to_apply=less; ROOT z = f32[1] slice(y), slice={[7:8]}");
+    for options in backends() {
+        for text in [&sorted, &entry(FOUR_TERABYTES)] {
+            let error =
+                run(text.as_bytes(), options.clone().with_memory_limit(1 << 20)).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::ResourceExhausted, "{error}");
+        }
+        assert!(run(sorted.as_bytes(), options.with_memory_limit(1 << 26)).is_ok());
+    }
+}
+
+#[test]
+fn input_at_the_limits_runs_on_a_small_stack() {
+    let numbered =
+        |count: usize, line: &dyn Fn(usize) -> String| (1..=count).map(line).collect::<String>();
+    let long = numbered(50_000, &|n| format!("v{n} = s32[] subtract(v0, v{}); ", n - 1));
+    let wrapped = numbered(64, &|n| format!("v{n} = tuple(v{}); ", n - 1));
+    let unwrapped =
+        numbered(64, &|n| format!("v{} = get-tuple-element(v{}), index=0; ", 64 + n, 63 + n));
+    let ones = ["1"; 64].join(",");
+    let texts = [
+        chain(126, "call(x), to_apply=NEXT"),
+        chain(126, "conditional(x, x, x), branch_computations={f0, NEXT}"),
+        chain(126, "map(x), dimensions={}, to_apply=NEXT"),
+        entry(&format!("v0 = s32[] constant(42); {long}")),
+        entry(&format!("v0 = s32[] constant(42); {wrapped}{unwrapped}")),
+        entry(&format!(
+            "v0 = s32[] constant(42); v1 = s32[{ones}] broadcast(v0), dimensions={{}}; v2 = s32[] reshape(v1)"
+        )),
+    ];
+    for (text, options) in texts.iter().flat_map(|text| backends().map(|options| (text, options))) {
+        assert_eq!(run(text.as_bytes(), options).unwrap(), ArrayLiteral::scalar(42).into());
+    }
+}
+
+/// Each of these would take hours. The custom call before it says when the run has begun.
+#[test]
+fn cancellation_stops_one_long_operation() {
+    let operations = [
+        "y = f32[2000,2000,2000,2000] broadcast(x), dimensions={0,2}; z = f32[2000,2000,2000,2000] broadcast(x), dimensions={3,1}; \
+         p = maximum(y, z); ROOT r = f32[] reduce(p, zero), dimensions={0,1,2,3}, to_apply=add",
+        "ROOT r = reduce-window(x, zero), window={size=1900x1900 pad=900_900x900_900}, to_apply=add",
+        "y = f32[1,2000,2000,1] reshape(x); k = f32[2000,2000,1,1] reshape(x); \
+         ROOT r = convolution(y, k), window={size=2000x2000 pad=500_500x500_500}, dim_labels=b01f_01io->b01f",
+    ];
+    // The interpreter has no room for the first one's operands.
+    let runs = operations.iter().enumerate().flat_map(|(number, operation)| {
+        backends()
+            .into_iter()
+            .take(if number == 0 { 1 } else { 2 })
+            .map(move |options| (operation, options))
+    });
+    for (operation, options) in runs {
+        let text =
+            "add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = add(a, b)\n}\n"
+                .to_owned()
+                + &entry(&format!(
+                    "x = f32[2000,2000] custom-call(), custom_call_target=\"begin\"; zero = f32[] constant(0); {operation}"
+                ));
+        let (begun, has_begun) = mpsc::channel();
+        let mut calls = CustomCalls::new();
+        calls.register("begin", move |_| Ok(begun.send(())?));
+        let executable =
+            compile(HloModule::parse(&text).unwrap(), &options.with_custom_calls(calls)).unwrap();
+        let token = CancellationToken::new();
+        let run_options = RunOptions::new().with_cancellation(token.clone());
+        thread::spawn(move || {
+            has_begun.recv().unwrap();
+            thread::sleep(Duration::from_millis(200));
+            token.cancel();
+        });
+        let error = executable.call_with(&run_options, &[]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Cancelled, "{operation}: {error}");
+    }
+}
+
+#[cfg(all(feature = "cli", unix))]
+#[test]
+fn the_command_refuses_under_a_cap_on_memory_and_leaves_its_output_alone() {
+    use std::fs;
+    use std::process::Command;
+
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, bytes: &[u8]| fs::write(folder.path().join(name), bytes).unwrap();
+    let refuses = |arguments: &str, words: &str| {
+        write("out.npz", b"earlier");
+        let script =
+            format!("ulimit -v 16000000; exec \"$0\" run module.hlo {arguments} --out out.npz");
+        let mut command = Command::new("sh");
+        let output = command
+            .args(["-c", &script, env!("CARGO_BIN_EXE_hlojit")])
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(1), "{message}");
+        assert!(message.contains(words), "{words}: {message}");
+        assert_eq!(fs::read(folder.path().join("out.npz")).unwrap(), b"earlier");
+    };
+    for (bytes, words) in malformed() {
+        write("module.hlo", &bytes);
+        refuses("", words);
+    }
+    write("module.hlo", entry(FOUR_TERABYTES).as_bytes());
+    refuses("--backend jit", "4000000000000 bytes");
+    refuses("--backend interpreter", "4000000000000 bytes");
+
+    write("module.hlo", entry("ROOT x = f32[100] parameter(0)").as_bytes());
+    let mut archive = std::io::Cursor::new(Vec::new());
+    hlojit::arrays::write_npz(
+        &mut archive,
+        &[&ArrayLiteral::from_slice(&[100], &[1f32; 100]).unwrap()],
+    )
+    .unwrap();
+    let archive = archive.into_inner();
+    for bytes in
+        [&[][..], &archive[..archive.len() / 2], b"\x93NUMPY\x01\x00\xff\xff{", b"not an array"]
+    {
+        write("arrays.npz", bytes);
+        refuses("arrays.npz", "arrays.npz");
+    }
+}
