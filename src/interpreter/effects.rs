@@ -49,7 +49,7 @@ impl Builtin {
 
 enum Target {
     Builtin(Builtin),
-    Resolved { call: ResolvedCall, operand_shapes: Shape },
+    Resolved { call: Box<ResolvedCall>, operand_shapes: Shape },
     Collective(CollectiveKind, Routes),
 }
 
@@ -77,7 +77,7 @@ impl CallTargets {
                     builtin.check(&call.target, &shapes, shape)?;
                     Target::Builtin(builtin)
                 } else {
-                    let call = custom_calls.resolve(call, &shapes, shape)?;
+                    let call = Box::new(custom_calls.resolve(call, &shapes, shape)?);
                     Target::Resolved {
                         call,
                         operand_shapes: Shape::tuple(shapes.into_iter().cloned()),

@@ -33,7 +33,7 @@ impl Starts<'_> {
         &self,
         operand_rank: usize,
         workers: Workers,
-        visit: &mut dyn FnMut(&[usize], &[i128]) -> Result<()>,
+        visit: &mut impl FnMut(&[usize], &[i128]) -> Result<()>,
     ) -> Result<()> {
         let (whole, batch) = (View::dense(self.indices.dims()), self.batch_dimensions());
         let vectors = whole.along(&batch);

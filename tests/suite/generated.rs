@@ -10,6 +10,7 @@ use std::{env, io};
 use hlojit::HloModule;
 
 use crate::generator::{Finding, Program, compare, generate, seeded_bytes, shrink};
+use crate::support::{assert_compiles_or_is_refused, assert_round_trips};
 
 type Comparison = fn(&Program) -> Result<(), Finding>;
 
@@ -48,9 +49,36 @@ fn the_jit_agrees_with_the_interpreter_on_more_programs() {
 fn printing_and_parsing_changes_nothing() {
     for seed in 0..500 {
         let text = generate(&seeded_bytes(seed)).text();
-        let printed =
-            HloModule::parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}")).to_string();
-        assert_eq!(HloModule::parse(&printed).unwrap().to_string(), printed);
+        assert_round_trips(
+            &HloModule::parse(&text).unwrap_or_else(|error| panic!("{error}\n{text}")),
+        );
+    }
+}
+
+/// Most of these are refused. The rest probe what the compiler assumes beyond the verifier.
+#[test]
+fn a_program_with_a_wrong_number_compiles_or_is_refused() {
+    const NUMBERS: [&str; 7] = ["0", "1", "2", "-1", "65", "4294967296", "9223372036854775807"];
+    for seed in 0..300 {
+        let bytes = seeded_bytes(seed);
+        let text = generate(&bytes[..bytes.len() / 3]).text();
+        let follows_punctuation =
+            |&start: &usize| text[..start].ends_with(['{', ',', '=', ':', '_']);
+        let starts: Vec<_> = text
+            .match_indices(char::is_numeric)
+            .map(|(start, _)| start)
+            .filter(follows_punctuation)
+            .collect();
+        for (choices, _) in bytes.chunks(2).zip(0..starts.len().min(4)) {
+            let (before, rest) = text.split_at(starts[usize::from(choices[0]) % starts.len()]);
+            let (number, after) = (
+                NUMBERS[usize::from(choices[1]) % NUMBERS.len()],
+                rest.trim_start_matches(char::is_numeric),
+            );
+            if let Ok(module) = HloModule::parse(&format!("{before}{number}{after}")) {
+                assert_compiles_or_is_refused(&module);
+            }
+        }
     }
 }
 

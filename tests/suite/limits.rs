@@ -56,15 +56,15 @@ fn malformed() -> Vec<(Vec<u8>, &'static str)> {
     let with_vector = |line: &str| entry(&format!("{vector}; ROOT y = {line}"));
     let texts = [
         (String::new(), "the text ends"),
-        (with_vector("f32[4] negate(x)")[..40].to_owned(), "end"),
-        (with_vector("f32[4] negate(z)"), "z"),
-        (entry("a = f32[] negate(b); ROOT b = f32[] negate(a)"), "b"),
+        (with_vector("f32[4] negate(x)")[..40].to_owned(), "expected"),
+        (with_vector("f32[4] negate(z)"), "`z`"),
+        (entry("a = f32[] negate(b); ROOT b = f32[] negate(a)"), "`b`"),
         (
             format!(
                 "f {{\n ROOT y = f32[] call(), to_apply=f\n}}\n{}",
                 entry("ROOT y = f32[] call(), to_apply=f")
             ),
-            "f",
+            "`f`",
         ),
         (with_vector("f32[5] negate(x)"), "f32[5]"),
         (with_vector("f32[3] slice(x), slice={[2:5]}"), "slice"),
@@ -72,7 +72,7 @@ fn malformed() -> Vec<(Vec<u8>, &'static str)> {
         (with_vector("f32[4]{1} negate(x)"), "layout"),
         (with_vector("f32[5] bitcast(x)"), "bitcast"),
         (entry("a = f32[] parameter(0); ROOT b = f32[] parameter(2)"), "parameter"),
-        (entry("ROOT x = f32[4] constant({1, 2})"), "4"),
+        (entry("ROOT x = f32[4] constant({1, 2})"), "4 entries"),
         (entry("ROOT x = f32[100] constant({...})"), "as_text(\"hlo\")"),
         (entry("ROOT x = f32[100] constant({...})"), "--xla_dump_large_constants"),
         (entry("ROOT x = f32[4294967296,4294967296,4] iota(), iota_dimension=0"), "too large"),

@@ -1,6 +1,7 @@
 //! What the tests and the fuzz targets share.
 
 mod agreement;
+mod readers;
 
 use std::ptr::NonNull;
 use std::slice;
@@ -12,6 +13,7 @@ use hlojit::{
 };
 
 pub use self::agreement::{Slack, difference};
+pub use self::readers::{assert_compiles_or_is_refused, assert_round_trips};
 
 pub fn interpreter() -> CompileOptions {
     CompileOptions::new().with_backend(BackendKind::Interpreter)
