@@ -1,5 +1,8 @@
-//! Writes out tiny LU and Cholesky factorizations and triangular solves inside loops, where the call
-//! and the trip through memory cost more than the arithmetic.
+//! Writes the smallest real `getrf`, `potrf` and `trsm` calls as elementwise operations, where a loop
+//! or a batch repeats them enough to repay the longer compilation.
+//!
+//! Each matrix element becomes an array over the batch. One problem then stays in registers, and a
+//! batch of them vectorizes. The steps are those of the runtime's plain loops.
 
 use hlojit_runtime::linalg::{Lapack, Operation, Transpose, TriangularSolve};
 
@@ -10,15 +13,12 @@ use crate::context::CustomCalls;
 use crate::error::Result;
 use crate::hlo::BinaryOp::{Divide, Multiply, Subtract};
 use crate::hlo::{Direction, HloModule, Instruction, InstructionId as Id, Op, UnaryOp};
-use crate::shape::ElementType::{F32, F64, S32};
-use crate::shape::Shape;
+use crate::shape::{Dims, ElementType};
 
-/// A matrix of this order still lives in registers.
+/// The number of instructions grows with the cube of the order.
 const MAX_ORDER: usize = 4;
-const MAX_RIGHT_HAND_SIDES: usize = 8;
-
-/// Scalars, by row and then by column.
-type Matrix = Vec<Vec<Id>>;
+/// A batch becomes many small kernels, which a few problems do not repay.
+const MIN_BATCH: usize = 32;
 
 pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<bool> {
     let Some(custom_calls) = options.custom_calls else { return Ok(false) };
@@ -34,9 +34,10 @@ pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<b
                 );
             }
         }
-        if repeats && has_call {
-            changed |=
-                rewrite_computation(module, id, |r, call| Ok(expand(r, call, custom_calls)))?;
+        if has_call {
+            changed |= rewrite_computation(module, id, |r, call| {
+                Ok(expand(r, call, custom_calls, repeats))
+            })?;
         }
     }
     Ok(changed)
@@ -46,50 +47,77 @@ fn expand(
     r: &mut Rewriter<'_>,
     instruction: &Instruction,
     custom_calls: &CustomCalls,
+    in_loop: bool,
 ) -> Option<Id> {
     let Instruction { op: Op::CustomCall(call), operands, shape, .. } = instruction else {
         return None;
     };
-    let shapes: Vec<&Shape> = operands.iter().map(|&operand| &r[operand].shape).collect();
+    let shapes: Vec<_> = operands.iter().map(|&operand| &r[operand].shape).collect();
     let operation = custom_calls.resolve(call, &shapes, shape).ok()?.dense_operation()?;
-    let a = shapes[0].as_array().filter(|a| matches!(a.element_type(), F32 | F64))?;
-    let n = *a
-        .dims()
-        .last()
-        .filter(|&&n| (1..=MAX_ORDER).contains(&n) && a.element_count() == n * n)?;
+    let arrays: Vec<_> = shapes.iter().map(|shape| shape.as_array()).collect::<Option<_>>()?;
+    let n = *arrays[0].dims().last().filter(|&n| (1..=MAX_ORDER).contains(n))?;
+    let batch = arrays[0].element_count() / (n * n);
+    if !arrays[0].element_type().is_float() || !(batch == 1 && in_loop || batch >= MIN_BATCH) {
+        return None;
+    }
+    // A call may also wrap its results in tuples and tokens, which no front end does.
+    if shape.as_tuple().is_some_and(|all| all.iter().any(|result| result.as_array().is_none())) {
+        return None;
+    }
     let results = match operation {
         Operation::Lapack(Lapack::Getrf { m, .. }) if m == n => lu(r, operands[0], n),
         Operation::Lapack(Lapack::Potrf { lower, .. }) => cholesky(r, operands[0], n, lower),
-        Operation::TriangularSolve(solve)
-            if shapes[1].as_array().is_some()
-                && (1..=MAX_RIGHT_HAND_SIDES).contains(&(solve.rows * solve.columns / n)) =>
-        {
-            vec![triangular_solve(r, operands[0], operands[1], n, &solve)]
+        Operation::TriangularSolve(solve) if arrays[1].element_count() > 0 => {
+            vec![triangular_solve(r, operands[0], operands[1], solve)]
         }
         _ => return None,
     };
-    let mut results = shape
-        .leaves()
-        .zip(results)
-        .map(|(leaf, id)| r.reshape(id, leaf.dims()))
-        .collect::<Vec<_>>()
-        .into_iter();
-    Some(assemble(r, shape, &mut results))
+    Some(assemble(r, shape, &mut results.into_iter()))
 }
 
-fn take_apart(r: &mut Rewriter<'_>, matrix: Id, n: usize, transposed: bool) -> Matrix {
-    let matrix = r.reshape(matrix, &[n, n]);
-    let mut entry = |row: usize, column: usize| {
-        let entry =
-            r.block(matrix, &if transposed { [column, row] } else { [row, column] }, &[1, 1]);
-        r.reshape(entry, &[])
+/// The elements of a square matrix, row by row, each with the dimensions of the batch.
+fn elements(r: &mut Rewriter<'_>, a: Id, n: usize) -> Vec<Vec<Id>> {
+    let rank = r.dims(a).len();
+    let row = |i| {
+        let row = unstack(r, a, rank - 2, i);
+        (0..n).map(|j| unstack(r, row, rank - 2, j)).collect()
     };
-    (0..n).map(|row| (0..n).map(|column| entry(row, column)).collect()).collect()
+    (0..n).map(row).collect()
 }
 
-fn vector(r: &mut Rewriter<'_>, scalars: &[Id]) -> Id {
-    let entries: Vec<Id> = scalars.iter().map(|&scalar| r.reshape(scalar, &[1])).collect();
-    r.concatenate(&entries, 0)
+fn matrix(r: &mut Rewriter<'_>, elements: &[Vec<Id>]) -> Id {
+    let batch = r.dims(elements[0][0]);
+    let flat = stack(r, &elements.concat(), batch.len());
+    r.reshape(flat, &[&batch[..], &[elements.len(); 2]].concat())
+}
+
+/// One position of a dimension, without that dimension.
+fn unstack(r: &mut Rewriter<'_>, array: Id, dimension: usize, position: usize) -> Id {
+    let mut dims = r.dims(array);
+    dims.remove(dimension);
+    let slice = r.slice_along(array, dimension, position, position + 1);
+    r.reshape(slice, &dims)
+}
+
+fn stack(r: &mut Rewriter<'_>, parts: &[Id], dimension: usize) -> Id {
+    let mut dims = r.dims(parts[0]);
+    dims.insert(dimension, 1);
+    let parts: Vec<_> = parts.iter().map(|&part| r.reshape(part, &dims)).collect();
+    r.concatenate(&parts, dimension)
+}
+
+/// An array like `model`, of `s32` elements that are all `value`.
+fn index_like(r: &mut Rewriter<'_>, model: Id, value: usize) -> Id {
+    r.full(ElementType::S32, &r.dims(model), value as f64)
+}
+
+/// LAPACK's `info`: the position of the first failure, from 1, or 0.
+fn first_failure(r: &mut Rewriter<'_>, failures: &[Id]) -> Id {
+    let none = index_like(r, failures[0], 0);
+    failures.iter().enumerate().rfold(none, |later, (step, &failed)| {
+        let position = index_like(r, failed, step + 1);
+        r.select(failed, position, later)
+    })
 }
 
 fn subtract_product(r: &mut Rewriter<'_>, from: Id, a: Id, b: Id) -> Id {
@@ -97,94 +125,103 @@ fn subtract_product(r: &mut Rewriter<'_>, from: Id, a: Id, b: Id) -> Id {
     r.binary(Subtract, from, product)
 }
 
-/// LAPACK's `info`: the number, from 1, of the first step that failed, or 0.
-fn first_failure(r: &mut Rewriter<'_>, failures: &[Id]) -> Id {
-    failures.iter().enumerate().rfold(r.scalar(S32, 0.0), |later, (step, &failed)| {
-        let number = r.scalar(S32, (step + 1) as f64);
-        r.select(failed, number, later)
-    })
-}
-
-/// `getrf`: the factors, the pivots and `info`.
-fn lu(r: &mut Rewriter<'_>, matrix: Id, n: usize) -> Vec<Id> {
-    let mut a = take_apart(r, matrix, n, false);
+fn lu(r: &mut Rewriter<'_>, operand: Id, n: usize) -> Vec<Id> {
+    let (ty, mut a) = (r.element_type(operand), elements(r, operand, n));
+    let least_normal =
+        if ty == ElementType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    let [zero, one, boost] = [0.0, 1.0, 2f64.powi(64)].map(|value| r.scalar(ty, value));
     let (mut pivots, mut failures) = (Vec::new(), Vec::new());
-    for step in 0..n {
-        let mut pivot = r.scalar(S32, (step + 1) as f64);
-        let mut largest = r.unary(UnaryOp::Abs, a[step][step]);
-        for (row, entries) in a.iter().enumerate().skip(step + 1) {
-            let (size, number) =
-                (r.unary(UnaryOp::Abs, entries[step]), r.scalar(S32, (row + 1) as f64));
-            let is_larger = r.compare(Direction::Gt, size, largest);
-            (largest, pivot) =
-                (r.select(is_larger, size, largest), r.select(is_larger, number, pivot));
-        }
+    for j in 0..n {
+        let (pivot, size) = exchange_pivot_row(r, &mut a, j);
+        let is_singular = r.compare_with(Direction::Eq, size, 0.0);
         pivots.push(pivot);
-
-        let (done, below) = a.split_at_mut(step + 1);
-        let (displaced, top) = (done[step].clone(), &mut done[step]);
-        for (row, entries) in (step + 2..).zip(below.iter_mut()) {
-            let swaps = r.compare_with(Direction::Eq, pivot, row as f64);
-            for (column, entry) in entries.iter_mut().enumerate() {
-                top[column] = r.select(swaps, *entry, top[column]);
-                *entry = r.select(swaps, displaced[column], *entry);
-            }
-        }
-
-        let is_zero = r.compare_with(Direction::Eq, top[step], 0.0);
-        failures.push(is_zero);
-        let one = r.scalar(r.element_type(matrix), 1.0);
-        let divisor = r.select(is_zero, one, top[step]);
-        for entries in below {
-            entries[step] = r.binary(Divide, entries[step], divisor);
-            for column in step + 1..n {
-                entries[column] = subtract_product(r, entries[column], entries[step], top[column]);
+        failures.push(is_singular);
+        // The reciprocal of a denormal would overflow.
+        let is_tiny = r.compare_with(Direction::Lt, size, least_normal);
+        let scale = r.select(is_tiny, boost, one);
+        let divisor = r.binary(Multiply, a[j][j], scale);
+        let divisor = r.select(is_singular, one, divisor);
+        let reciprocal = r.binary(Divide, one, divisor);
+        for i in j + 1..n {
+            let scaled = r.binary(Multiply, a[i][j], scale);
+            a[i][j] = r.binary(Multiply, scaled, reciprocal);
+            for k in j + 1..n {
+                // The select also keeps the product from fusing with the subtraction, which would
+                // leave a rounding error in place of the zero pivot of a singular matrix.
+                let product = r.binary(Multiply, a[i][j], a[j][k]);
+                let product = r.select(is_singular, zero, product);
+                a[i][k] = r.binary(Subtract, a[i][k], product);
             }
         }
     }
-    vec![vector(r, &a.concat()), vector(r, &pivots), first_failure(r, &failures)]
+    let batch_rank = r.dims(pivots[0]).len();
+    vec![matrix(r, &a), stack(r, &pivots, batch_rank), first_failure(r, &failures)]
 }
 
-/// `potrf`: the factor, with the other triangle as it was, and `info`.
-fn cholesky(r: &mut Rewriter<'_>, matrix: Id, n: usize, lower: bool) -> Vec<Id> {
-    let mut a = take_apart(r, matrix, n, !lower);
+/// Exchanges row `j` with the first below it that is largest in column `j`. Gives the number of
+/// that row, from 1, and the size of the pivot.
+fn exchange_pivot_row(r: &mut Rewriter<'_>, a: &mut [Vec<Id>], j: usize) -> (Id, Id) {
+    let mut largest = r.unary(UnaryOp::Abs, a[j][j]);
+    let mut pivot = index_like(r, largest, j + 1);
+    for (i, row) in a.iter().enumerate().skip(j + 1) {
+        let size = r.unary(UnaryOp::Abs, row[j]);
+        let is_larger = r.compare(Direction::Gt, size, largest);
+        let number = index_like(r, size, i + 1);
+        (largest, pivot) = (r.select(is_larger, size, largest), r.select(is_larger, number, pivot));
+    }
+    let original = a[j].clone();
+    for i in j + 1..a.len() {
+        let is_chosen = r.compare_with(Direction::Eq, pivot, (i + 1) as f64);
+        for (k, &displaced) in original.iter().enumerate() {
+            a[j][k] = r.select(is_chosen, a[i][k], a[j][k]);
+            a[i][k] = r.select(is_chosen, displaced, a[i][k]);
+        }
+    }
+    (pivot, largest)
+}
+
+fn cholesky(r: &mut Rewriter<'_>, operand: Id, n: usize, lower: bool) -> Vec<Id> {
+    let mut a = elements(r, operand, n);
+    let at = |i: usize, j: usize| if lower { (i, j) } else { (j, i) };
+    let get = |a: &[Vec<Id>], (i, j): (usize, usize)| a[i][j];
     let mut failures = Vec::new();
-    for column in 0..n {
-        for (earlier, row) in
-            (0..column).flat_map(|earlier| (column..n).map(move |row| (earlier, row)))
-        {
-            a[row][column] =
-                subtract_product(r, a[row][column], a[row][earlier], a[column][earlier]);
+    for j in 0..n {
+        for i in j..n {
+            let rest = (0..j).fold(get(&a, at(i, j)), |rest, k| {
+                subtract_product(r, rest, get(&a, at(i, k)), get(&a, at(j, k)))
+            });
+            let (row, column) = at(i, j);
+            a[row][column] = if i == j {
+                let is_positive = r.compare_with(Direction::Gt, rest, 0.0);
+                failures.push(r.unary(UnaryOp::Not, is_positive));
+                r.unary(UnaryOp::Sqrt, rest)
+            } else {
+                r.binary(Divide, rest, a[j][j])
+            };
         }
-        let is_positive = r.compare_with(Direction::Gt, a[column][column], 0.0);
-        failures.push(r.unary(UnaryOp::Not, is_positive));
-        let root = r.unary(UnaryOp::Sqrt, a[column][column]);
-        a[column][column] = root;
-        a[column + 1..]
-            .iter_mut()
-            .for_each(|row| row[column] = r.binary(Divide, row[column], root));
     }
-    let entry = |at: usize| if lower { a[at / n][at % n] } else { a[at % n][at / n] };
-    vec![vector(r, &(0..n * n).map(entry).collect::<Vec<_>>()), first_failure(r, &failures)]
+    vec![matrix(r, &a), first_failure(r, &failures)]
 }
 
-/// `trsm`, on a whole row of right-hand sides at a time, or a column if they are on the left.
-fn triangular_solve(r: &mut Rewriter<'_>, a: Id, b: Id, n: usize, solve: &TriangularSolve) -> Id {
-    let transposed = (solve.transpose != Transpose::No) == solve.left;
-    let a = take_apart(r, a, n, transposed);
-    let (b, along) = (r.reshape(b, &[solve.rows, solve.columns]), usize::from(!solve.left));
-    let mut x: Vec<Id> = (0..n).map(|at| r.slice_along(b, along, at, at + 1)).collect();
-    let mut order: Vec<usize> = (0..n).collect();
-    if solve.lower == transposed {
-        order.reverse();
-    }
-    for (step, &solved) in order.iter().enumerate() {
+/// The unknowns are whole rows of `b`, or for a solve on the right, whole columns.
+fn triangular_solve(r: &mut Rewriter<'_>, a: Id, b: Id, solve: TriangularSolve) -> Id {
+    let (n, batch_rank) = (solve.order(), r.dims(b).len() - 2);
+    let dimension = batch_rank + usize::from(!solve.left);
+    let transposed = solve.left == (solve.transpose != Transpose::No);
+    let a = elements(r, a, n);
+    let mut x: Vec<_> = (0..n).map(|i| unstack(r, b, dimension, i)).collect();
+    let (dims, batch) = (r.dims(x[0]), Dims::from_iter(0..batch_rank));
+    let order: Vec<_> =
+        if solve.lower == transposed { (0..n).rev().collect() } else { (0..n).collect() };
+    for (step, &i) in order.iter().enumerate() {
+        for &k in &order[..step] {
+            let factor = r.broadcast(if transposed { a[k][i] } else { a[i][k] }, &dims, &batch);
+            x[i] = subtract_product(r, x[i], factor, x[k]);
+        }
         if !solve.unit_diagonal {
-            x[solved] = r.binary(Divide, x[solved], a[solved][solved]);
-        }
-        for &later in &order[step + 1..] {
-            x[later] = subtract_product(r, x[later], a[later][solved], x[solved]);
+            let diagonal = r.broadcast(a[i][i], &dims, &batch);
+            x[i] = r.binary(Divide, x[i], diagonal);
         }
     }
-    r.concatenate(&x, along)
+    stack(r, &x, dimension)
 }

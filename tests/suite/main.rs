@@ -5,6 +5,7 @@ mod formats;
 mod generated;
 mod generator;
 mod guest;
+mod lapack;
 mod layers;
 mod limits;
 mod plans;

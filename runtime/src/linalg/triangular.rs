@@ -26,7 +26,7 @@ pub struct TriangularSolve {
 
 impl TriangularSolve {
     /// The order of `a`.
-    pub(super) fn order(&self) -> usize {
+    pub fn order(&self) -> usize {
         if self.left { self.rows } else { self.columns }
     }
 

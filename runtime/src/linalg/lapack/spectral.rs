@@ -57,6 +57,9 @@ fn self_adjoint<W: Wide>(
 ) -> Result<f64, i32> {
     let n = values.len();
     let scale = normalize(a).ok_or(NO_CONVERGENCE)?;
+    // Divide and conquer fails on a block of denormals. Beside 1, such elements count for nothing.
+    let negligible = f64::MIN_POSITIVE / (f64::EPSILON * f64::EPSILON);
+    a.iter_mut().filter(|x| x.re().abs() + x.im().abs() < negligible).for_each(|x| *x = W::zero());
     let a = MatRef::from_column_major_slice(a, n, n);
     let values = ColMut::from_slice_mut(values).as_diagonal_mut();
     self_adjoint_evd(a, values, wanted(u, n), Par::Seq, stack, Default::default())

@@ -227,6 +227,15 @@ fn syevd_gives_ascending_values_and_orthonormal_vectors() {
 }
 
 #[test]
+fn syevd_survives_a_large_block_of_denormals() {
+    let (n, precision) = (130, Precision::F64);
+    let noise = self_adjoint(&Matrix::random(n, n, precision));
+    let a = noise.map(|i, j, x| if i + j == 0 { 1.0 } else { x.re * 1e-310 });
+    let [u, values, _] = run(Syevd { n, lower: true, vectors: true }, precision, &[&a]);
+    (&scale_columns(&u, &values) * &u.adjoint()).assert_close(&a, precision);
+}
+
+#[test]
 fn gesdd_gives_descending_values_and_orthonormal_vectors() {
     for_each_matrix(&SHAPES, |a, precision| {
         let (m, n, k) = (a.rows, a.columns, a.rows.min(a.columns));
