@@ -81,6 +81,14 @@ fn elementwise_work_and_data_movement_make_one_kernel() {
 }
 
 #[test]
+fn long_rows_of_odd_length_fill_whole_vectors() {
+    let text = "ENTRY main { x = f32[40,100003] parameter(0)  ROOT y = multiply(x, x) }";
+    let options = CompileOptions::new().with_instruction_set(hlojit::InstructionSet::Portable);
+    let ir = inspect(module(text), Stage::Clif, &options).unwrap();
+    assert!(ir.contains("load.f32x4"), "{ir}");
+}
+
+#[test]
 fn small_state_stays_in_registers() {
     let steps =
         steps(&loop_over("f64[3]", "r = reverse(x), dimensions={0}  next = multiply(x, r)"));

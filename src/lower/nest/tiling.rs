@@ -62,7 +62,7 @@ impl Tiling {
             {
                 self.lanes
             }
-            _ => block.div_ceil(rows.scale),
+            _ => block / gcd(block as u64, rows.scale as u64) as usize,
         }
     }
 }

@@ -8,6 +8,10 @@ use crate::literal::ArrayLiteral;
 use crate::passes::cost::element_cost;
 use crate::shape::ElementType;
 
+/// A row of this many steps keeps a loop of its own. A tile has few such rows, and merged they would
+/// seldom be a whole number of vectors.
+const LONG_ROW: usize = 128;
+
 /// A node's position in its nest. A node comes after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct NodeId(pub(super) u32);
@@ -343,7 +347,8 @@ impl Nest {
             let continues = |index: &Index| {
                 index.coefficient(inner).checked_mul(extent) == Some(index.coefficient(outer))
             };
-            if !self.indices().all(continues) {
+            let is_row_loop = self.rows.is_some() && outer == self.loops[0];
+            if is_row_loop && self.extent(inner) >= LONG_ROW || !self.indices().all(continues) {
                 continue;
             }
             self.nodes[inner.index()].bounds = Bounds::below(self.points(&[outer, inner]));
