@@ -82,7 +82,12 @@ fn elementwise_work_and_data_movement_make_one_kernel() {
 
 #[test]
 fn long_rows_of_odd_length_fill_whole_vectors() {
-    let text = "ENTRY main { x = f32[40,100003] parameter(0)  ROOT y = multiply(x, x) }";
+    let text = "ENTRY main {
+        x = f32[200,5001] parameter(0)
+        y = multiply(x, x)
+        z = add(y, x)
+        ROOT both = tuple(y, z)
+    }";
     let options = CompileOptions::new().with_instruction_set(hlojit::InstructionSet::Portable);
     let ir = inspect(module(text), Stage::Clif, &options).unwrap();
     assert!(ir.contains("load.f32x4"), "{ir}");
