@@ -83,7 +83,7 @@ fn elementwise_work_and_data_movement_make_one_kernel() {
 #[test]
 fn long_rows_of_odd_length_fill_whole_vectors() {
     let text = "ENTRY main {
-        x = f32[200,5001] parameter(0)
+        x = f32[200,3001] parameter(0)
         y = multiply(x, x)
         z = add(y, x)
         ROOT both = tuple(y, z)

@@ -76,6 +76,7 @@ fn factor_upper<T: Scalar>(a: &mut [T], n: usize) -> i32 {
 }
 
 #[cfg(not(feature = "linalg"))]
+#[expect(clippy::extra_unused_type_parameters, reason = "callers are the same with the feature")]
 pub(super) fn workspace_bytes<T>(_: usize) -> usize {
     0
 }
