@@ -71,14 +71,8 @@ def fit(function: Function, low: float, high: float, tolerance: float) -> list[m
     """The shortest truncated Chebyshev series within the relative tolerance, as powers."""
     count = 48
     angles = [mp.pi * (k + 0.5) / count for k in range(count)]
-    values = [
-        function((mp.mpf(high) + low + (mp.mpf(high) - low) * mp.cos(a)) / 2)
-        for a in angles
-    ]
-    series = [
-        2 * mp.fdot(values, [mp.cos(n * a) for a in angles]) / count
-        for n in range(count)
-    ]
+    values = [function((mp.mpf(high) + low + (mp.mpf(high) - low) * mp.cos(a)) / 2) for a in angles]
+    series = [2 * mp.fdot(values, [mp.cos(n * a) for a in angles]) / count for n in range(count)]
     series[0] /= 2
     dropped = mp.mpf(0)
     while dropped + abs(series[-1]) < tolerance * min(values):
@@ -99,9 +93,7 @@ def pieces(function: Function, ends: list[float], tolerance: float, digits: int)
         powers = ", ".join(
             repr(float(mp.nstr(c, digits))) for c in fit(function, low, high, tolerance)
         )
-        texts.append(
-            f"Piece {{ low: {float(low)}, high: {float(high)}, powers: &[{powers}] }}"
-        )
+        texts.append(f"Piece {{ low: {float(low)}, high: {float(high)}, powers: &[{powers}] }}")
     return f"&[{', '.join(texts)}]"
 
 

@@ -10,9 +10,7 @@ jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
 
 def running_sums(x: jax.Array, scale: jax.Array) -> tuple[jax.Array, jax.Array]:
     """A loop and a branch that use values from around them."""
-    total, sums = jax.lax.scan(
-        lambda total, row: (total + row * scale,) * 2, jnp.zeros(2), x
-    )
+    total, sums = jax.lax.scan(lambda total, row: (total + row * scale,) * 2, jnp.zeros(2), x)
     return sums, jax.lax.cond(scale > 0, lambda: total / x.shape[0], lambda: -total)
 
 
@@ -27,7 +25,5 @@ Path("running_sums.mlir").write_text(exported.mlir_module())
 Path("running_sums.mlirbc").write_bytes(exported.mlir_module_serialized)
 Path("running_sums.export").write_bytes(exported.serialize())
 for name, platforms in [("two_platforms", ["tpu", "cpu"]), ("tpu_only", ["tpu"])]:
-    exported = jax.export.export(jax.jit(by_platform), platforms=platforms)(
-        scalar, scalar
-    )
+    exported = jax.export.export(jax.jit(by_platform), platforms=platforms)(scalar, scalar)
     Path(f"{name}.export").write_bytes(exported.serialize())
