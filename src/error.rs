@@ -53,9 +53,7 @@ impl Error {
 
     /// The error for what `catch_unwind` caught.
     pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
-        Self::internal(format!("a panic: {}", message.unwrap_or("no message")))
+        Self::internal(format!("a panic: {}", panic_message(payload).unwrap_or("no message")))
     }
 
     pub(crate) fn invalid_argument(message: impl Into<String>) -> Self {
@@ -81,6 +79,12 @@ impl Error {
     pub(crate) fn internal(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Internal, message)
     }
+}
+
+/// The text of what `catch_unwind` caught, if it has any.
+pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> Option<&str> {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| payload.downcast_ref::<&str>().copied())
 }
 
 impl fmt::Display for Error {

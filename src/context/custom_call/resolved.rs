@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Attributes, CallFrame, Handler, OperandView, ResultView, describe};
-use crate::error::{Error, Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure, panic_message};
 use crate::hlo::CustomCall;
 use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::{ArrayShape, Dims, ElementType, Shape};
@@ -172,8 +172,7 @@ impl ResolvedCall {
         let mut results: SmallVec<[_; 16]> = results.collect();
         let frame = CallFrame { operands: &operands, results: &mut results, attributes };
         let outcome = catch_unwind(AssertUnwindSafe(|| handler(frame))).map_err(|payload| {
-            let text = payload.downcast_ref::<String>().map(String::as_str);
-            let text = text.or(payload.downcast_ref::<&str>().copied());
+            let text = panic_message(&*payload);
             Error::internal(format!("panicked: {}", text.unwrap_or("(no message)")))
         })?;
         results.iter_mut().for_each(ResultView::canonicalize);

@@ -14,7 +14,7 @@ use crate::hlo::HloModule;
 use crate::literal::ArrayLiteral;
 use crate::native::{Access, Emitter, IntCondition, Lane, Value};
 use crate::passes::cost::SHORT_REDUCTION;
-use crate::plan::kernel::{Nest, NodeId, Operation, Variables};
+use crate::plan::kernel::{Nest, NodeId, Operation, Variables, set_of};
 
 /// An array that a nest reads or writes.
 #[derive(Clone)]
@@ -134,10 +134,6 @@ impl<'n> NestEmitter<'n> {
         }
     }
 
-    fn set_of(&self, variables: &[NodeId]) -> Variables {
-        variables.iter().fold(0, |set, variable| set | self.dependence[variable.index()])
-    }
-
     fn scalar(&mut self, constant: usize) -> Value {
         self.e.int(Lane::I64, 1, constant as i64)
     }
@@ -247,7 +243,7 @@ impl<'n> NestEmitter<'n> {
 
     /// The vectors of one iteration of the innermost loop.
     fn batch(&mut self, all_steps: &[Steps], lanes: usize) -> Vec<Point> {
-        let varying = self.set_of(self.lane_variables);
+        let varying = set_of(&self.dependence, self.lane_variables);
         let mut points =
             vec![Point { active: 1, varying, ..Point::new(self.nest.nodes.len(), lanes) }];
         for steps in all_steps {
@@ -295,7 +291,7 @@ impl<'n> NestEmitter<'n> {
 
     /// Runs each long reduction for the whole batch at once, which gives it independent chains.
     fn long_reductions(&mut self, points: &mut [Point]) {
-        let (nest, own_loops) = (self.nest, self.set_of(&self.nest.loops));
+        let (nest, own_loops) = (self.nest, set_of(&self.dependence, &self.nest.loops));
         for (id, node) in nest.iter() {
             if let Operation::Reduce(reduction) = &node.operation
                 && nest.points(&reduction.variables) > SHORT_REDUCTION

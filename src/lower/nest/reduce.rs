@@ -12,7 +12,7 @@ use crate::lower::scalar::evaluate_scalar_computation;
 use crate::native::{IntCondition, Lane};
 use crate::passes::cost::SHORT_REDUCTION;
 use crate::passes::{commutative_operation, identity_of};
-use crate::plan::kernel::{Combiner, Nest, NodeId, Operation, Reduction};
+use crate::plan::kernel::{Combiner, Nest, NodeId, Operation, Reduction, set_of};
 use crate::shape::ElementType;
 
 /// Independent chains of accumulation that hide the latency of one step.
@@ -82,7 +82,7 @@ impl<'n> NestEmitter<'n> {
 
     /// The number of nodes that the reduction's loops evaluate, with costly ones counted as several.
     fn body_size(&self, reduction: &Reduction) -> usize {
-        let variables = self.set_of(&reduction.variables);
+        let variables = set_of(&self.dependence, &reduction.variables);
         let inside =
             self.nest.iter().filter(|(id, _)| self.dependence[id.index()] & variables != 0);
         inside.map(|(_, node)| node.cost()).sum::<usize>() + 1

@@ -8,7 +8,7 @@ use crate::native::Lane;
 use crate::passes::cost::SHORT_REDUCTION;
 use crate::plan::kernel::{
     Combiner, Index, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, UNROLLED_POINTS,
-    Variables,
+    Variables, set_of,
 };
 
 /// The most vectors that one iteration works on.
@@ -127,10 +127,6 @@ impl<'n> CostModel<'n> {
         Self { module, nest, dependence, repetitions, long_reductions, index_lane, max_lanes }
     }
 
-    fn set_of(&self, variables: &[NodeId]) -> Variables {
-        variables.iter().fold(0, |set, variable| set | self.dependence[variable.index()])
-    }
-
     /// The steps of the first variable that fill whole vectors, and the number of those vectors.
     fn period(&self, variables: &[NodeId]) -> (usize, usize) {
         let inner = self.nest.points(&variables[1..]);
@@ -156,7 +152,7 @@ impl<'n> CostModel<'n> {
 
     /// Whether the lanes store to distinct, fixed offsets, all or none of them.
     fn can_store(&self, variables: &[NodeId]) -> bool {
-        let (nest, set) = (self.nest, self.set_of(variables));
+        let (nest, set) = (self.nest, set_of(&self.dependence, variables));
         let varies = |id: NodeId| self.dependence[id.index()] & set != 0;
         !nest.guards.iter().flat_map(Index::nodes).any(varies)
             && nest.offset.nodes().all(|id| !varies(id) || variables.contains(&id))
@@ -179,7 +175,7 @@ impl<'n> CostModel<'n> {
         let mut in_reductions = 0;
         let (mut cost, mut across) = (0.0, Vec::new());
         for &(id, reduction) in &self.long_reductions {
-            let inside = self.set_of(&reduction.variables);
+            let inside = set_of(&self.dependence, &reduction.variables);
             in_reductions |= inside;
             let is_inside = |set: Variables| set & inside != 0;
             let steps = nest.points(&reduction.variables) as f32;
@@ -221,7 +217,7 @@ impl<'n> CostModel<'n> {
     }
 
     fn access_cost(&self, offset: &Index, variables: &[NodeId], is_store: bool) -> f32 {
-        let (nest, set) = (self.nest, self.set_of(variables));
+        let (nest, set) = (self.nest, set_of(&self.dependence, variables));
         let active = nest.points(variables).min(self.max_lanes);
         let one_by_one = 1.5 * active as f32;
         let is_irregular =

@@ -11,7 +11,7 @@ pub(crate) use domain::UNROLLED_POINTS;
 pub(crate) use index::{Bounds, Index};
 use nest::RowSpan;
 pub(crate) use nest::{
-    Combiner, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, Variables,
+    Combiner, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, Variables, set_of,
 };
 pub(super) use resolve::Body;
 

@@ -123,6 +123,11 @@ pub(crate) struct Nest {
 /// A set of `Variable` nodes. Past the 127th, they share a bit, which only overstates dependence.
 pub(crate) type Variables = u128;
 
+/// The set that holds these variables, given [`Nest::dependence`].
+pub(crate) fn set_of(dependence: &[Variables], variables: &[NodeId]) -> Variables {
+    variables.iter().fold(0, |set, variable| set | dependence[variable.index()])
+}
+
 impl std::ops::Index<NodeId> for Nest {
     type Output = Node;
 
