@@ -27,8 +27,9 @@ pub use device::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{
-    BoundExecutable, Executable, ExecutionInput, ExecutionOutput, ExecutionProfile, InputInfo,
-    NameMatch, OutputInfo, PendingExecution, RunOptions, Signature, Stage, compile, inspect,
+    BoundExecutable, Executable, ExecutionInput, ExecutionOutput, ExecutionProfile,
+    HloExecutionProfile, InputInfo, KernelProfile, NameMatch, OutputInfo, PendingExecution,
+    RunOptions, Signature, Stage, compile, inspect,
 };
 pub use formats::{Snapshot, SymbolicParameter, arrays};
 pub use hlo::{

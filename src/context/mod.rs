@@ -5,6 +5,7 @@ mod custom_call;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod options;
+mod recorder;
 mod routes;
 mod run_context;
 
@@ -16,5 +17,6 @@ pub(crate) use custom_call::{ResolvedCall, precision_of};
 #[cfg(feature = "mpi")]
 pub use mpi::Mpi;
 pub use options::{BackendKind, CompileOptions, DumpOptions};
+pub(crate) use recorder::{KernelInfo, KernelMap, Readings, Recorder, Stopwatch};
 pub(crate) use routes::Routes;
 pub(crate) use run_context::{RngState, RunContext};

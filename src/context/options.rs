@@ -41,6 +41,8 @@ pub struct CompileOptions {
     strict: bool,
     memory_limit: Option<usize>,
     guard_pages: Option<bool>,
+    hlo_profiling: bool,
+    perf_map: bool,
     dump: Option<DumpOptions>,
     custom_calls: CustomCalls,
 }
@@ -81,6 +83,17 @@ impl CompileOptions {
     /// makes a `Backend` use the `GuardPageAllocator`. This is slow, and meant for finding faults.
     pub fn with_guard_pages(self, guard_pages: bool) -> Self {
         Self { guard_pages: Some(guard_pages), ..self }
+    }
+
+    /// Makes each run time its kernels, for an [`HloExecutionProfile`](crate::HloExecutionProfile).
+    /// Without this, the generated code measures nothing.
+    pub fn with_hlo_profiling(self, hlo_profiling: bool) -> Self {
+        Self { hlo_profiling, ..self }
+    }
+
+    /// Adds the generated functions to `/tmp/perf-PID.map`, where Linux's `perf` finds their names.
+    pub fn with_perf_map(self, perf_map: bool) -> Self {
+        Self { perf_map, ..self }
     }
 
     /// Writes the stages of compilation to files.
@@ -139,6 +152,14 @@ impl CompileOptions {
         })
     }
 
+    pub(crate) fn hlo_profiling(&self) -> bool {
+        self.hlo_profiling
+    }
+
+    pub(crate) fn perf_map(&self) -> bool {
+        self.perf_map
+    }
+
     /// What is written to files.
     pub fn dump(&self) -> Option<&DumpOptions> {
         self.dump.as_ref()
@@ -159,6 +180,8 @@ impl fmt::Debug for CompileOptions {
             .field("strict", &self.strict)
             .field("memory_limit", &self.memory_limit)
             .field("guard_pages", &self.guard_pages)
+            .field("hlo_profiling", &self.hlo_profiling)
+            .field("perf_map", &self.perf_map)
             .field("dump", &self.dump)
             .finish_non_exhaustive()
     }
@@ -170,12 +193,18 @@ pub struct DumpOptions {
     directory: PathBuf,
     module_filter: String,
     snapshots: bool,
+    passes: bool,
 }
 
 impl DumpOptions {
     /// Dumps every module into `directory`, which is created if need be.
     pub fn new(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into(), module_filter: String::new(), snapshots: false }
+        Self {
+            directory: directory.into(),
+            module_filter: String::new(),
+            snapshots: false,
+            passes: false,
+        }
     }
 
     /// Dumps only the modules whose names contain `text`.
@@ -186,6 +215,15 @@ impl DumpOptions {
     /// Also writes each execution's arguments and result, with the module, as an `HloSnapshot`.
     pub fn with_snapshots(self, snapshots: bool) -> Self {
         Self { snapshots, ..self }
+    }
+
+    /// Also writes the module after each pass that changes it.
+    pub fn with_passes(self, passes: bool) -> Self {
+        Self { passes, ..self }
+    }
+
+    pub(crate) fn passes(&self) -> bool {
+        self.passes
     }
 
     pub(crate) fn directory(&self) -> &Path {

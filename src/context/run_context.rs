@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use hlojit_runtime::Workers;
 use hlojit_runtime::collective::Transport;
 
+use super::Recorder;
 use crate::device::Feeds;
 use crate::error::{Error, Result, ensure};
 use crate::literal::Literal;
@@ -21,6 +22,8 @@ pub(crate) struct RunContext<'a> {
     /// The executable's generator. Without one, the execution has its own.
     pub(crate) rng_state: Option<&'a RngState>,
     own_rng_state: RngState,
+    /// A program that was compiled for profiling needs one that was started for its kernels.
+    pub(crate) recorder: Option<&'a Recorder>,
 }
 
 impl<'a> RunContext<'a> {
@@ -34,6 +37,7 @@ impl<'a> RunContext<'a> {
             feeds: None,
             rng_state: None,
             own_rng_state: RngState::default(),
+            recorder: None,
         }
     }
 

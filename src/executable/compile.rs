@@ -1,14 +1,13 @@
 //! From a module to an executable.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::dump::Dumper;
 use super::interpreter::InterpreterExecutable;
 use super::program::{Common, Program, catch_panic};
 use super::replicated::Topology;
 use super::{Executable, Signature, jit};
-use crate::context::{BackendKind, CompileOptions, RngState};
+use crate::context::{BackendKind, CompileOptions, RngState, Stopwatch};
 use crate::device::{ShapedBuffer, shared_pool};
 use crate::error::{Error, Result};
 use crate::hlo::HloModule;
@@ -17,7 +16,7 @@ use crate::shape::ArrayShape;
 /// Compiles a module for the back end that `options` choose.
 pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Executable>> {
     catch_panic("compilation", || {
-        let start = Instant::now();
+        let stopwatch = Stopwatch::start();
         // A wrong HLOJIT_ISA is an error on both back ends.
         options.instruction_set()?;
         let signature = Signature::of(&module);
@@ -32,16 +31,17 @@ pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Ex
             pool: shared_pool(options.threads()),
             rng_state: RngState::default(),
             never_cancelled: Default::default(),
-            compile_time: Duration::ZERO,
+            stopwatch,
+            kernel_map: None,
             dumper: Dumper::start(&module, options)?,
         };
         match options.backend() {
-            BackendKind::Jit => jit::compile(module, common, options, start),
+            BackendKind::Jit => jit::compile(module, common, options),
             BackendKind::Interpreter => {
                 let instructions = module.computations.iter().flat_map(|c| &c.instructions);
                 let largest = instructions.map(|i| total_bytes(i.shape.leaves())).max();
                 check_memory_limit(&module.name, largest.unwrap_or(0), options)?;
-                finish(InterpreterExecutable::new(module, common, options, start)?, options)
+                finish(InterpreterExecutable::new(module, common, options)?, options)
             }
         }
     })
@@ -52,10 +52,11 @@ pub(super) fn finish(
     program: impl Program,
     options: &CompileOptions,
 ) -> Result<Arc<dyn Executable>> {
-    let (Common { name, backend, signature, compile_time, .. }, scratch) =
+    let (Common { name, backend, signature, stopwatch, .. }, scratch) =
         (program.common(), program.arena_bytes());
     let result_bytes = total_bytes(signature.result_shape().leaves());
     check_memory_limit(name, result_bytes.saturating_add(scratch), options)?;
+    let compile_time = stopwatch.total();
     log::debug!("compiled {name} for the {backend} in {compile_time:?}; scratch: {scratch} bytes");
     Ok(Arc::new(program))
 }

@@ -21,6 +21,7 @@ pub(super) struct Dumper {
     /// The unoptimized module, if executions are dumped.
     snapshot_module: Option<HloModule>,
     executions: AtomicUsize,
+    pub(super) wants_passes: bool,
 }
 
 impl Dumper {
@@ -42,6 +43,7 @@ impl Dumper {
             stem: format!("module_{number:04}.{name}"),
             snapshot_module: dump.snapshots().then(|| module.clone()),
             executions: AtomicUsize::new(0),
+            wants_passes: dump.passes(),
         };
         dumper.write("before_optimizations.txt", module.to_string())?;
         Ok(Some(dumper))

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::program::{Common, Program, catch_panic};
 use super::signature::wrong_count;
 use super::{InputInfo, OutputInfo, RunOptions, Signature};
-use crate::context::RunContext;
+use crate::context::{Recorder, RunContext};
 use crate::device::{ArrayView, OwnedDeviceMemory, ShapedBuffer, live_shape, non_null};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::literal::{ArrayLiteral, Literal};
@@ -176,7 +176,7 @@ impl Frame {
     /// Every input, every output and the arena must be set, and their memory alive.
     #[inline]
     pub(super) unsafe fn launch(&self, program: &dyn Program, options: &RunOptions) -> Result<()> {
-        let Common { name, pool, never_cancelled, rng_state, compile_time, .. } = program.common();
+        let Common { name, pool, never_cancelled, rng_state, kernel_map, .. } = program.common();
         let (device, token) = (options.stream().map(|s| s.device()), options.cancellation());
         let pool = device.and_then(|device| device.pool()).unwrap_or(pool);
         let cancellation = token.map_or(never_cancelled, |token| token.flag());
@@ -192,12 +192,15 @@ impl Frame {
 
         log::trace!("running {name} on device {}", options.device_ordinal());
         let launch = || {
+            let recorder = kernel_map.as_deref().map(Recorder::start);
+            let mut context = context;
+            context.recorder = recorder.as_ref();
             let start = options.profile().map(|profile| (profile, Instant::now()));
             // SAFETY: the caller promises the buffers.
             let outcome =
                 catch_panic("execution", || unsafe { program.launch(&self.pointers, &context) });
             if let Some((profile, start)) = start {
-                profile.record(*compile_time, start.elapsed());
+                profile.record(program.common(), start.elapsed(), recorder.map(Recorder::finish));
             }
             outcome
         };

@@ -3,7 +3,7 @@
 use super::Signature;
 use super::jit;
 use super::program::catch_panic;
-use crate::context::CompileOptions;
+use crate::context::{CompileOptions, Stopwatch};
 use crate::error::Result;
 use crate::formats::graphviz::Graph;
 use crate::hlo::HloModule;
@@ -38,13 +38,13 @@ pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) ->
             Stage::Hlo => return Ok(module.to_string()),
             _ => {}
         }
-        let target = jit::optimize(&mut module, &signature, options)?;
+        let target = jit::optimize(&mut module, &signature, options, None)?;
         match stage {
             Stage::Optimized => return Ok(module.to_string()),
             Stage::Graph => return Ok(Graph(&module).to_string()),
             _ => {}
         }
-        let lowered = Lowered::new(&module, target, options)?;
+        let lowered = Lowered::new(&module, target, options, &mut Stopwatch::start())?;
         match stage {
             Stage::Plan => Ok(lowered.plan.to_string()),
             Stage::Clif => Ok(lowered.program.ir_text()),
@@ -72,8 +72,10 @@ mod tests {
                 let text = format!("HloModule {header}\n{shared}\n{body}");
                 let mut module = HloModule::parse(&text).unwrap();
                 let signature = Signature::of(&module);
-                jit::optimize(&mut module, &signature, &options).unwrap();
-                let lowered = Lowered::new(&module, target.clone(), &options).unwrap();
+                jit::optimize(&mut module, &signature, &options, None).unwrap();
+                let lowered =
+                    Lowered::new(&module, target.clone(), &options, &mut Stopwatch::start())
+                        .unwrap();
                 assembly += &lowered.program.assembly_text().unwrap();
             }
         }

@@ -1,29 +1,78 @@
 //! The back end that runs the reference interpreter.
 
-use std::time::Instant;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::frame::{read_arguments, write_array};
 use super::program::{Common, Program};
-use crate::context::{CompileOptions, RunContext};
+use crate::context::{CompileOptions, KernelInfo, KernelMap, Recorder, RunContext};
 use crate::device::ArrayView;
 use crate::error::{Error, Result};
-use crate::hlo::HloModule;
-use crate::interpreter::Interpreter;
+use crate::hlo::{ComputationId, HloModule, InstructionId, Op, Work};
+use crate::interpreter::{Interpreter, Probe};
+
+type KernelNumbers = FxHashMap<(ComputationId, InstructionId), usize>;
 
 pub(super) struct InterpreterExecutable {
     common: Common,
     interpreter: Interpreter,
+    /// Empty without profiling.
+    kernel_numbers: KernelNumbers,
 }
 
 impl InterpreterExecutable {
     pub(super) fn new(
         module: HloModule,
-        common: Common,
+        mut common: Common,
         options: &CompileOptions,
-        start: Instant,
     ) -> Result<Self> {
+        let mut kernel_numbers = KernelNumbers::default();
+        common.kernel_map =
+            options.hlo_profiling().then(|| Arc::new(map_kernels(&module, &mut kernel_numbers)));
         let interpreter = Interpreter::new(module, options.custom_calls())?;
-        Ok(Self { common: Common { compile_time: start.elapsed(), ..common }, interpreter })
+        common.stopwatch.lap("preparation");
+        Ok(Self { common, interpreter, kernel_numbers })
+    }
+}
+
+/// Makes a kernel of each instruction outside reducers and comparators, with its own span and counter.
+fn map_kernels(module: &HloModule, numbers: &mut KernelNumbers) -> KernelMap {
+    let mut kernels = Vec::new();
+    let (mut pending, mut seen) = (vec![(module.entry, None)], FxHashSet::default());
+    while let Some((id, inside)) = pending.pop() {
+        for (position, instruction) in module[id].iter() {
+            let op = &instruction.op;
+            if op.is_control_flow() || matches!(op, Op::Call { .. } | Op::Fusion { .. }) {
+                let is_loop = matches!(op, Op::While { .. });
+                let inside = if is_loop { Some(&instruction.origin) } else { inside };
+                pending.extend(op.callees().filter(|&c| seen.insert(c)).map(|c| (c, inside)));
+            } else if !matches!(op, Op::Tuple | Op::Constant(_)) {
+                let work = Work::of(module, &module[id], instruction);
+                let bytes = work.bytes_written + work.bytes_read.iter().sum::<f64>();
+                let (number, inside) = (kernels.len(), inside.cloned());
+                let kernel = KernelInfo::new(op.opcode(), work.operations, bytes);
+                numbers.insert((id, position), number);
+                kernels.push(KernelInfo { span: number + 1, counter: number, inside, ..kernel });
+            }
+        }
+    }
+    // Span 0 is for copying the arguments and the result.
+    KernelMap { spans: kernels.len() + 1, counters: kernels.len(), kernels }
+}
+
+struct Clock<'a> {
+    recorder: &'a Recorder,
+    kernel_numbers: &'a KernelNumbers,
+}
+
+impl Probe for Clock<'_> {
+    fn begin(&self, computation: ComputationId, position: InstructionId) {
+        if let Some(&number) = self.kernel_numbers.get(&(computation, position)) {
+            self.recorder.counters()[number].fetch_add(1, Ordering::Relaxed);
+            self.recorder.enter(number + 1);
+        }
     }
 }
 
@@ -39,8 +88,17 @@ impl Program for InterpreterExecutable {
     unsafe fn launch(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
         let signature = &self.common.signature;
         // SAFETY: the caller promises the buffers.
-        let result =
-            self.interpreter.run(unsafe { read_arguments(signature, buffers) }?, context)?;
+        let arguments = unsafe { read_arguments(signature, buffers) }?;
+        let kernel_numbers = &self.kernel_numbers;
+        let result = match context.recorder {
+            Some(recorder) => {
+                let clock = Clock { recorder, kernel_numbers };
+                let result = self.interpreter.run_probed(arguments, context, Some(&clock));
+                recorder.enter(0);
+                result?
+            }
+            None => self.interpreter.run(arguments, context)?,
+        };
         let (shape, declared) = (result.shape(), signature.result_shape());
         if !declared.admits(&shape) {
             return Err(Error::internal(format!("the interpreter gave {shape} for {declared}")));

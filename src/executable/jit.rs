@@ -1,8 +1,9 @@
 //! The back end that runs native code.
 
+use std::cell::RefCell;
 use std::sync::Arc;
-use std::time::Instant;
 
+use super::dump::Dumper;
 use super::program::{Common, Program};
 use super::{Executable, Signature};
 use crate::context::{CompileOptions, RunContext};
@@ -14,19 +15,19 @@ use crate::passes::{self, PassOptions};
 
 pub(super) fn compile(
     mut module: HloModule,
-    common: Common,
+    mut common: Common,
     options: &CompileOptions,
-    start: Instant,
 ) -> Result<Arc<dyn Executable>> {
-    let target = optimize(&mut module, &common.signature, options)?;
+    let target = optimize(&mut module, &common.signature, options, common.dumper.as_ref())?;
+    common.stopwatch.lap("passes");
     if let Some(dumper) = &common.dumper {
         dumper.write("cpu_after_optimizations.txt", module.to_string())?;
     }
-    let code = lower::compile(&module, target, options)?;
+    let code = lower::compile(&module, target, options, &mut common.stopwatch)?;
     if let Some(dumper) = &common.dumper {
         dumper.write("cpu_after_optimizations-buffer-assignment.txt", code.describe_plan())?;
     }
-    let common = Common { compile_time: start.elapsed(), ..common };
+    common.kernel_map = code.kernel_map.clone();
     super::compile::finish(JitExecutable { common, code }, options)
 }
 
@@ -35,10 +36,21 @@ pub(super) fn optimize(
     module: &mut HloModule,
     signature: &Signature,
     options: &CompileOptions,
+    dumper: Option<&Dumper>,
 ) -> Result<Target> {
     module.aliases = signature.aliases();
     module.buffer_donors.clear();
-    passes::optimize(module, &pass_options(options)?)?;
+    let written = RefCell::new(Vec::new());
+    let dump = dumper.filter(|dumper| dumper.wants_passes).map(|dumper| {
+        |pass: &str, module: &HloModule| {
+            let written = &mut *written.borrow_mut();
+            let name = format!("{:04}.after_{pass}.txt", written.len());
+            written.push(dumper.write(&name, module.to_string()));
+        }
+    });
+    let observer = dump.as_ref().map(|dump| dump as _);
+    passes::optimize(module, &PassOptions { observer, ..pass_options(options)? })?;
+    written.into_inner().into_iter().collect::<Result<()>>()?;
     Target::host(options.instruction_set()?)
 }
 

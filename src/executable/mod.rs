@@ -14,6 +14,7 @@ mod interpreter;
 mod jit;
 mod names;
 mod output;
+mod profile;
 mod program;
 mod replicated;
 mod run_options;
@@ -32,10 +33,11 @@ pub use inspect::{Stage, inspect};
 pub(crate) use jit::pass_options;
 pub use names::NameMatch;
 pub use output::{ExecutionOutput, PendingExecution};
+pub use profile::{ExecutionProfile, HloExecutionProfile, KernelProfile};
 use program::Program;
 pub(crate) use program::catch_panic;
 pub(crate) use replicated::run_on_devices;
-pub use run_options::{ExecutionProfile, RunOptions};
+pub use run_options::RunOptions;
 pub use signature::{InputInfo, OutputInfo, Signature};
 pub(crate) use streams::in_parallel;
 
@@ -133,7 +135,7 @@ impl<P: Program> Executable for P {
     }
 
     fn compile_time(&self) -> Duration {
-        self.common().compile_time
+        self.common().stopwatch.total()
     }
 
     fn call_with(

@@ -2,14 +2,13 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
 use hlojit_runtime::{Cancellation, ThreadPool};
 
 use super::Signature;
 use super::dump::Dumper;
 use super::replicated::Topology;
-use crate::context::{BackendKind, RngState, RunContext};
+use crate::context::{BackendKind, KernelMap, RngState, RunContext, Stopwatch};
 use crate::device::ShapedBuffer;
 use crate::error::{Error, Result};
 
@@ -26,7 +25,7 @@ pub(crate) trait Program: Send + Sync + 'static {
     /// `buffers` must hold the arrays of the parameters, then those of the result, then the arena,
     /// each of its full size and in its layout. A bounded dynamic array is followed by a pointer to
     /// its live sizes. An aliased parameter and its result must be one buffer, and no result may
-    /// overlap anything else.
+    /// overlap anything else. With a kernel map, the context must have a recorder for it.
     unsafe fn launch(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()>;
 }
 
@@ -41,7 +40,9 @@ pub(crate) struct Common {
     pub(super) pool: Arc<ThreadPool>,
     pub(super) rng_state: RngState,
     pub(super) never_cancelled: Cancellation,
-    pub(super) compile_time: Duration,
+    pub(super) stopwatch: Stopwatch,
+    /// Present if the program was compiled for profiling.
+    pub(super) kernel_map: Option<Arc<KernelMap>>,
     pub(super) dumper: Option<Dumper>,
 }
 

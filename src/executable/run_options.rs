@@ -1,11 +1,10 @@
-//! The options of one run, and what it can report.
+//! The options of one run.
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
+use super::ExecutionProfile;
 use super::replicated::Membership;
 use crate::context::CancellationToken;
 #[cfg(feature = "mpi")]
@@ -140,38 +139,5 @@ impl fmt::Debug for RunOptions {
             .field("profile", &self.profile)
             .field("cancellation", &self.cancellation)
             .finish_non_exhaustive()
-    }
-}
-
-/// The times of the last run that was given it. Clones share them, and they are 0 before any run.
-#[derive(Clone, Debug, Default)]
-pub struct ExecutionProfile(Arc<Times>);
-
-#[derive(Debug, Default)]
-struct Times {
-    compile_ns: AtomicU64,
-    compute_ns: AtomicU64,
-}
-
-impl ExecutionProfile {
-    /// A profile that no run has filled.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How long the executable took to compile.
-    pub fn compile_time(&self) -> Duration {
-        Duration::from_nanos(self.0.compile_ns.load(Ordering::Relaxed))
-    }
-
-    /// How long the program ran, without checks and allocation. After a run it is at least 1.
-    pub fn compute_time_ns(&self) -> u64 {
-        self.0.compute_ns.load(Ordering::Relaxed)
-    }
-
-    pub(super) fn record(&self, compile: Duration, compute: Duration) {
-        let nanoseconds = |time: Duration| time.as_nanos().clamp(1, u64::MAX.into()) as u64;
-        self.0.compile_ns.store(nanoseconds(compile), Ordering::Relaxed);
-        self.0.compute_ns.store(nanoseconds(compute), Ordering::Relaxed);
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod limits;
 mod module;
 mod op;
 mod verify;
+mod work;
 
 pub(crate) use attributes::*;
 pub use attributes::{FftType, RngAlgorithm, RngDistribution, Transposition, WindowDimension};
@@ -21,3 +22,4 @@ pub use module::HloModule;
 pub(crate) use module::{Alias, ComputationId};
 pub(crate) use op::Op;
 pub(crate) use verify::{Fault, verify, verify_whole};
+pub(crate) use work::Work;

@@ -111,6 +111,7 @@ impl<'a> Evaluator<'a> {
         let computation = &self.environment.computations[id.index()];
         let instruction = &computation[position];
         let op = &instruction.op;
+        self.probe.inspect(|probe| probe.begin(id, position));
         if let Some(value) = dynamic::reconcile(computation, instruction, &mut operands)? {
             return Ok(value);
         }

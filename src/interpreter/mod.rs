@@ -39,17 +39,24 @@ use crate::shape::Shape;
 
 /// Watches a run, outside its reducers and comparators.
 pub(crate) trait Probe {
+    /// Comes before each evaluation.
+    fn begin(&self, _: ComputationId, _: InstructionId) {}
+
     /// Whether to observe this evaluation of an instruction, which costs it its update in place.
-    fn wants(&self, computation: ComputationId, position: InstructionId) -> bool;
+    fn wants(&self, _: ComputationId, _: InstructionId) -> bool {
+        false
+    }
 
     /// Sees an evaluation, and may change its result.
     fn observe(
         &self,
-        computation: &Computation,
-        instruction: &Instruction,
-        operands: &[Literal],
-        result: &mut Literal,
-    ) -> Result<()>;
+        _: &Computation,
+        _: &Instruction,
+        _operands: &[Literal],
+        _result: &mut Literal,
+    ) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A verified module, ready to be evaluated any number of times, from any thread.

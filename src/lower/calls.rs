@@ -1,18 +1,23 @@
 //! The Rust functions that generated code calls, and the state of a run that they share.
 //!
-//! Each returns a status, which is zero on success, and catches panics.
+//! Each that can fail returns a status, which is zero on success, and catches panics.
 
 use std::cell::Cell;
+use std::mem::offset_of;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
 
 use hlojit_runtime::{Interrupted, Workers};
 
 use super::routines::{Comparator, Invocation, Routine};
-use crate::context::RunContext;
+use crate::context::{Recorder, RunContext};
 use crate::error::{Error, Result};
 
 /// A copy is shared among threads in pieces of this size.
 const COPY_CHUNK_BYTES: usize = 1 << 18;
+
+/// The position of [`RunState::counters`], in pointers.
+pub(super) const COUNTERS_SLOT: usize = offset_of!(RunState<'_>, counters) / size_of::<usize>();
 
 pub(super) struct LinkedRoutine {
     pub(super) routine: Box<dyn Routine>,
@@ -24,6 +29,7 @@ pub(super) struct LinkedRoutine {
 pub(super) struct RunState<'a> {
     /// Generated code finds this at offset zero, and returns the flag as its status once it is set.
     cancellation_flag: *const u8,
+    counters: *const AtomicU64,
     context: &'a RunContext<'a>,
     routines: &'a [LinkedRoutine],
     error: Cell<Option<Error>>,
@@ -32,7 +38,8 @@ pub(super) struct RunState<'a> {
 impl<'a> RunState<'a> {
     pub(super) fn new(context: &'a RunContext<'a>, routines: &'a [LinkedRoutine]) -> Self {
         let cancellation_flag = context.workers.cancellation().flag_address();
-        Self { cancellation_flag, context, routines, error: Cell::new(None) }
+        let counters = context.recorder.map_or(&[][..], Recorder::counters).as_ptr();
+        Self { cancellation_flag, counters, context, routines, error: Cell::new(None) }
     }
 
     /// Why the entry returned a status that is not zero.
@@ -68,6 +75,13 @@ pub(super) unsafe extern "C" fn run_routine(
         // SAFETY: the plan gave each buffer its instruction's size, and kept the results apart.
         unsafe { routine.run(&Invocation { buffers, workspace, comparator: *comparator, context }) }
     })
+}
+
+/// Reads the clock of a profiled run.
+pub(super) extern "C" fn enter_span(state: &RunState<'_>, span: usize, _: usize) {
+    if let Some(recorder) = state.context.recorder {
+        recorder.enter(span);
+    }
 }
 
 type RowFunction = unsafe extern "C" fn(table: usize, begin: usize, end: usize);

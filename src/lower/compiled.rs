@@ -1,11 +1,14 @@
 //! A module as native code.
 
+use std::sync::Arc;
+
 use super::calls::{LinkedRoutine, RunState};
 use super::control::Lowering;
 use super::nest::Settings;
+use super::profile::Profiler;
 use super::routines::{self, Comparator, Routine};
 use super::scalar::define_comparator;
-use crate::context::{CompileOptions, RunContext};
+use crate::context::{CompileOptions, KernelMap, RunContext, Stopwatch};
 use crate::device::GuardedLayout;
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, HloModule, InstructionId};
@@ -22,6 +25,7 @@ pub(crate) struct Lowered {
     pub(crate) plan: Plan,
     arena_bytes: usize,
     guards: Option<GuardedLayout>,
+    kernel_map: Option<KernelMap>,
 }
 
 impl Lowered {
@@ -30,6 +34,7 @@ impl Lowered {
         module: &HloModule,
         target: Target,
         options: &CompileOptions,
+        stopwatch: &mut Stopwatch,
     ) -> Result<Self> {
         let settings = Settings { module, contracts: target.has_fma() && !options.strict() };
         let isa = target.instruction_set();
@@ -59,11 +64,15 @@ impl Lowered {
         };
         let mut guards = options.guard_pages().then(GuardedLayout::default);
         let plan = Plan::new(module, &mut select_routine, guards.as_mut())?;
+        stopwatch.lap("planning");
         let mut lowering = Lowering::new(program, settings, &plan);
+        lowering.profiler = options.hlo_profiling().then(|| Profiler::new(module, &plan));
         let entry = lowering.define("entry", &plan.steps);
         let arena_bytes = plan.arena_bytes.saturating_add(lowering.call_table_bytes);
         guards.iter_mut().for_each(|layout| layout.append(lowering.call_table_bytes));
-        Ok(Self { program: lowering.program, entry, routines, plan, arena_bytes, guards })
+        let (program, kernel_map) = (lowering.program, lowering.profiler.map(|p| p.map));
+        stopwatch.lap("lowering");
+        Ok(Self { program, entry, routines, plan, arena_bytes, guards, kernel_map })
     }
 
     fn link(self, threads: usize) -> Result<Compiled> {
@@ -83,7 +92,8 @@ impl Lowered {
             arena_bytes: self.arena_bytes,
             guards: self.guards,
             plan: self.plan,
-            _code: code,
+            kernel_map: self.kernel_map.map(Arc::new),
+            code,
         })
     }
 }
@@ -93,8 +103,14 @@ pub(crate) fn compile(
     module: &HloModule,
     target: Target,
     options: &CompileOptions,
+    stopwatch: &mut Stopwatch,
 ) -> Result<Compiled> {
-    Lowered::new(module, target, options)?.link(options.threads())
+    let compiled = Lowered::new(module, target, options, stopwatch)?.link(options.threads())?;
+    if options.perf_map() {
+        compiled.code.add_to_perf_map(&module.name)?;
+    }
+    stopwatch.lap("code generation");
+    Ok(compiled)
 }
 
 pub(crate) struct Compiled {
@@ -105,7 +121,9 @@ pub(crate) struct Compiled {
     guards: Option<GuardedLayout>,
     /// Owns the constants whose addresses are in the code.
     plan: Plan,
-    _code: Code,
+    /// With profiling, each run needs a recorder that was started for it.
+    pub(crate) kernel_map: Option<Arc<KernelMap>>,
+    code: Code,
 }
 
 impl Compiled {
@@ -125,7 +143,8 @@ impl Compiled {
     /// `buffers` must hold the arrays of the entry's parameters, depth first, then those of its
     /// result, then an arena of [`Self::arena_bytes`] aligned to 64 bytes. Each array must have its
     /// shape's size and be element-aligned. An aliased parameter and its result must be one buffer;
-    /// apart from that, the results and the arena must overlap nothing.
+    /// apart from that, the results and the arena must overlap nothing. With a
+    /// [`Self::kernel_map`], the context must have a recorder that was started for it.
     pub(crate) unsafe fn run(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
         let Some(layout) = &self.guards else {
             // SAFETY: the contract is the same.

@@ -8,6 +8,7 @@ use super::calls;
 use super::element::{self, Element};
 use super::nest::{self, Operand, Settings};
 use super::pipeline::{Convention, Pipelines};
+use super::profile::Profiler;
 use super::table::{POINTER_BYTES, load_pointer, store_pointers};
 use crate::native::{
     Access, Emitter, FunctionId, FunctionKind, IntCondition, Lane, Program, Storage, Value,
@@ -28,6 +29,7 @@ pub(super) struct Lowering<'p> {
     pipelines: Pipelines<'p>,
     /// The size of the table for calls, which follows the plan's part of the arena.
     pub(super) call_table_bytes: usize,
+    pub(super) profiler: Option<Profiler<'p>>,
 }
 
 impl<'p> Lowering<'p> {
@@ -36,7 +38,7 @@ impl<'p> Lowering<'p> {
         let shapes = entry.parameter_shapes().chain([entry.result_shape()]);
         let arena_slot = shapes.map(|shape| shape.leaves().count()).sum();
         let pipelines = Pipelines::default();
-        Self { program, settings, plan, arena_slot, pipelines, call_table_bytes: 0 }
+        Self { program, settings, plan, arena_slot, pipelines, call_table_bytes: 0, profiler: None }
     }
 
     pub(super) fn define(&mut self, name: &str, steps: &'p [Step]) -> FunctionId {
@@ -63,13 +65,19 @@ struct Function<'l, 'p> {
 
 impl<'p> Function<'_, 'p> {
     fn block(&mut self, steps: &'p [Step]) {
+        let mut profiled = self.profile(|profiler, e| profiler.begin_block(e, steps));
         for step in steps {
+            if let Some(block) = &mut profiled {
+                self.profile(|profiler, e| profiler.begin_step(e, block, step));
+            }
             match step {
                 Step::Scalar(stage) => self.scalar(stage),
                 Step::Pipeline(pipeline) => self.pipeline(pipeline),
                 Step::Routine(call) => self.routine(call),
                 Step::Copy { from, to } => self.copy(*from, *to),
-                Step::Loop(repeated) => self.repeat(repeated),
+                Step::Loop(repeated) => {
+                    self.nested(repeated.state().next(), |f| f.repeat(repeated))
+                }
                 Step::Conditional(choice) => self.choose(choice),
                 Step::Outlined(steps) => {
                     let function = self.lowering.define("part", steps);
@@ -77,6 +85,19 @@ impl<'p> Function<'_, 'p> {
                     status.into_iter().for_each(|status| self.e.return_if_nonzero(status));
                 }
             }
+        }
+    }
+
+    fn profile<T>(&mut self, emit: impl FnOnce(&mut Profiler<'p>, &mut Emitter) -> T) -> Option<T> {
+        self.lowering.profiler.as_mut().map(|profiler| emit(profiler, &mut self.e))
+    }
+
+    /// Emits a branch, or a loop with the value `carried`, and returns to the profile's span.
+    fn nested(&mut self, carried: Option<ValueId>, emit: impl FnOnce(&mut Self)) {
+        let outside = self.profile(|profiler, _| profiler.descend(carried));
+        emit(self);
+        if let Some(outside) = outside {
+            self.profile(|profiler, e| profiler.ascend(e, outside));
         }
     }
 
@@ -205,6 +226,8 @@ impl<'p> Function<'_, 'p> {
         let Lowering { program, settings, pipelines, .. } = self.lowering;
         let (function, convention, ids) =
             pipelines.function(program, *settings, self.plan, pipeline);
+        let sources = pipeline.stages.iter().map(|stage| self.plan.values[stage.outputs[0]].source);
+        program.label(function, sources.map(|(c, id)| settings.module[c][id].name()));
         let arguments = match convention {
             Convention::Pointers => ids.iter().map(|&id| self.pointer(id)).collect(),
             Convention::Table => vec![self.call_table(&ids)],
@@ -290,7 +313,7 @@ impl<'p> Function<'_, 'p> {
     ) -> Vec<Value> {
         if range.len() == 1 {
             let branch = &choice.branches[range.start];
-            self.block(&branch.steps);
+            self.nested(None, |f| f.block(&branch.steps));
             return self.parts(branch.yields.iter().copied());
         }
         let middle = range.start + range.len() / 2;

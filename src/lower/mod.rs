@@ -7,6 +7,7 @@ mod element;
 mod math;
 mod nest;
 mod pipeline;
+mod profile;
 mod routines;
 mod scalar;
 mod table;

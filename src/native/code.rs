@@ -1,6 +1,8 @@
 //! Linked machine code, and the memory that holds it.
 
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
 use std::sync::Mutex;
 
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
@@ -19,7 +21,9 @@ const VENEER_BYTES: usize = 32;
 
 /// Callable functions. Their pages are writable while linking, then executable, and never both.
 pub(crate) struct Code {
-    addresses: Vec<Option<usize>>,
+    declarations: Vec<(String, FunctionId)>,
+    /// The address and the size of each function that was defined.
+    extents: Vec<Option<(usize, usize)>>,
     /// Only dropping touches the module; the mutex makes it `Sync`.
     module: Mutex<Option<JITModule>>,
 }
@@ -27,10 +31,10 @@ pub(crate) struct Code {
 impl Code {
     pub(super) fn link(
         target: &Target,
-        declarations: &[(String, FunctionId)],
+        declarations: Vec<(String, FunctionId)>,
         functions: &[(FunctionId, MachineCode)],
     ) -> Result<Self> {
-        check_references(declarations, functions)?;
+        check_references(&declarations, functions)?;
         let size = |code: &MachineCode| code.bytes.len() + code.relocations.len() * VENEER_BYTES;
         // A function can waste as much as it takes, and the last one a page more.
         let padded = |code| 2 * (size(code) + FUNCTION_ALIGNMENT as usize);
@@ -41,7 +45,7 @@ impl Code {
         builder.memory_provider(Box::new(arena.map_err(link_error)?));
 
         let mut module = JITModule::new(builder);
-        for (name, id) in declarations {
+        for (name, id) in &declarations {
             let call_conv = target.isa.default_call_conv();
             let signature = signature(id.parameters, id.returns_status, call_conv);
             module.declare_function(name, Linkage::Local, &signature).map_err(link_error)?;
@@ -54,18 +58,31 @@ impl Code {
         }
         module.finalize_definitions().map_err(link_error)?;
 
-        let mut addresses = vec![None; declarations.len()];
-        for (id, _) in functions {
+        let mut extents = vec![None; declarations.len()];
+        for (id, code) in functions {
             let address = module.get_finalized_function(FuncId::from_u32(id.index));
-            addresses[id.index as usize] = Some(address.expose_provenance());
+            extents[id.index as usize] = Some((address.expose_provenance(), code.bytes.len()));
         }
-        Ok(Self { addresses, module: Mutex::new(Some(module)) })
+        Ok(Self { declarations, extents, module: Mutex::new(Some(module)) })
     }
 
     /// The entry point of a defined function, valid while `self` lives.
     pub(crate) fn address(&self, id: FunctionId) -> *const u8 {
-        let address = self.addresses[id.index as usize].expect("the function was defined");
+        let (address, _) = self.extents[id.index as usize].expect("the function was defined");
         std::ptr::with_exposed_provenance(address)
+    }
+
+    /// Appends the functions to the file in which Linux's `perf` looks up generated code.
+    pub(crate) fn add_to_perf_map(&self, module: &str) -> Result<()> {
+        let line = |((name, _), extent): (&(String, _), &Option<(usize, usize)>)| {
+            let name = format!("{module}::{name}").replace(char::is_control, " ");
+            extent.map(|(address, size)| format!("{address:x} {size:x} {name}\n"))
+        };
+        let lines: String = self.declarations.iter().zip(&self.extents).filter_map(line).collect();
+        let path = format!("/tmp/perf-{}.map", std::process::id());
+        let file = File::options().create(true).append(true).open(&path);
+        file.and_then(|mut file| file.write_all(lines.as_bytes()))
+            .map_err(|error| Error::invalid_argument(format!("cannot write {path}: {error}")))
     }
 }
 

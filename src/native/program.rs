@@ -46,6 +46,14 @@ impl Program {
         id
     }
 
+    /// Adds to a function's name what it computes, for people. A shared function keeps its first.
+    pub(crate) fn label<'a>(&mut self, id: FunctionId, words: impl Iterator<Item = &'a str>) {
+        let name = &mut self.declarations[id.index as usize].0;
+        if !name.contains(' ') {
+            name.extend(words.flat_map(|word| [" ", word]));
+        }
+    }
+
     /// Starts the body of a function. `Wide` means `Stock` where vectors stop at 128 bits.
     pub(crate) fn emitter(&self, id: FunctionId, kind: FunctionKind) -> Emitter {
         Emitter::new(&self.target, id, kind)
@@ -59,7 +67,7 @@ impl Program {
     /// Compiles the functions, on up to `threads` threads, and makes them callable.
     pub(crate) fn link(self, threads: usize) -> Result<Code> {
         let compiled = compile_all(&self.target, self.definitions, threads)?;
-        Code::link(&self.target, &self.declarations, &compiled)
+        Code::link(&self.target, self.declarations, &compiled)
     }
 
     /// The Cranelift IR of the functions defined so far.

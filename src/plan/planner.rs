@@ -71,7 +71,8 @@ impl<'m, 's> Planner<'m, 's> {
         select_routine: SelectRoutine<'s>,
     ) -> Result<(Vec<Step>, Values, Vec<ValueId>)> {
         let side_effects = module.side_effects();
-        let mut planner = Self { module, side_effects, select_routine, values: Values::default() };
+        let values = Values(Vec::new(), (module.entry, module.entry().root));
+        let mut planner = Self { module, side_effects, select_routine, values };
         let entry = module.entry();
         let mut slots = 0..;
         let mut in_table = |shape: &Shape, place: fn(usize) -> Place| -> Vec<ValueId> {
@@ -129,9 +130,10 @@ impl<'m, 's> Planner<'m, 's> {
         arguments: &[Tree],
         block: &mut Block,
     ) -> Result<Tree> {
-        let computation = &self.module[id];
+        let (computation, computation_id, caller) = (&self.module[id], id, self.values.1);
         let mut trees = vec![Tree::Token; computation.len()];
         for id in schedule(self.module, computation, &self.side_effects) {
+            self.values.1 = (computation_id, id);
             let instruction = &computation[id];
             let operand = |position: usize| &trees[instruction.operands[position].index()];
             let operands = (0..instruction.operands.len()).map(operand);
@@ -159,6 +161,7 @@ impl<'m, 's> Planner<'m, 's> {
                 _ => self.compute(computation, id, leaves(operands), block)?,
             };
         }
+        self.values.1 = caller;
         Ok(trees.swap_remove(computation.root.index()))
     }
 

@@ -3,6 +3,7 @@
 use std::ops::Index;
 
 use super::kernel::{Kernel, Nest};
+use crate::hlo::{ComputationId, InstructionId};
 use crate::literal::ArrayLiteral;
 use crate::shape::ElementType;
 
@@ -36,12 +37,17 @@ pub(crate) enum Place {
     Unassigned,
 }
 
+/// An instruction of the optimized module.
+pub(crate) type Source = (ComputationId, InstructionId);
+
 /// One dense array. Reshapes, bitcasts and tuples only give values other names.
 #[derive(Clone, Debug)]
 pub(crate) struct Value {
     pub(crate) ty: ElementType,
     pub(crate) elements: usize,
     pub(crate) place: Place,
+    /// The instruction that it was made for.
+    pub(crate) source: Source,
 }
 
 impl Value {
@@ -91,6 +97,13 @@ pub(crate) struct Loop {
     pub(crate) condition: Vec<Step>,
     pub(crate) predicate: ValueId,
     pub(crate) body: Vec<Step>,
+}
+
+impl Loop {
+    /// The values that change from one iteration to the next.
+    pub(crate) fn state(&self) -> impl Iterator<Item = ValueId> {
+        self.carries.iter().map(|carry| carry.value).chain(self.carried_buffers.iter().copied())
+    }
 }
 
 #[derive(Debug)]
@@ -214,8 +227,9 @@ pub(super) fn for_each_step<'s>(steps: &'s [Step], visit: &mut impl FnMut(&'s St
     }
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Values(pub(super) Vec<Value>);
+/// The values, and the source of those that are added next.
+#[derive(Debug)]
+pub(crate) struct Values(pub(super) Vec<Value>, pub(super) Source);
 
 impl Values {
     pub(crate) fn len(&self) -> usize {
@@ -223,7 +237,7 @@ impl Values {
     }
 
     pub(super) fn add(&mut self, ty: ElementType, elements: usize, place: Place) -> ValueId {
-        self.0.push(Value { ty, elements, place });
+        self.0.push(Value { ty, elements, place, source: self.1 });
         ValueId(self.0.len() as u32 - 1)
     }
 

@@ -5,18 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use hlojit::{Backend, Executable, InputInfo, Result, ScopedShapedBuffer};
+use hlojit::{Backend, Executable, Result};
 
-use crate::arguments::{Arguments, Files};
+use crate::arguments::Files;
 use crate::flags::Engine;
 use crate::terminal::{self, file_error, with_progress};
+use crate::timer::Timer;
 
 /// Compilation is repeated until either limit is reached.
 const COMPILE_BUDGET: Duration = Duration::from_millis(300);
 const MAX_COMPILATIONS: usize = 25;
-/// Untimed runs fill the caches and start the threads, until either limit is reached.
-const WARM_UP_BUDGET: Duration = Duration::from_millis(50);
-const MAX_WARM_UP_RUNS: usize = 1000;
 
 #[derive(Args)]
 pub struct Bench {
@@ -39,7 +37,9 @@ impl Bench {
             with_progress("compiling", || self.time_compilations(&backend))?;
         let runs = with_progress("running", || {
             let arguments = self.files.bind(&self.files.read_arrays()?, executable.signature())?;
-            self.time_runs(&*executable, &arguments, &backend)
+            let options = self.engine.run_options(&backend)?;
+            let timer = Timer::warmed_up(&*executable, &arguments, &backend, options)?;
+            (0..self.repeats).map(|_| timer.time_run()).collect::<Result<Vec<_>>>()
         })?;
         let scratch = executable.scratch_bytes();
         if !self.json {
@@ -74,36 +74,6 @@ impl Bench {
             // Keeps the thread pool alive, as any program with an executable does.
             previous.replace(executable);
         }
-    }
-
-    /// Each includes allocating and freeing the result.
-    fn time_runs(
-        &self,
-        executable: &dyn Executable,
-        arguments: &Arguments,
-        backend: &Backend,
-    ) -> Result<Vec<Duration>> {
-        let signature = executable.signature();
-        let buffers = arguments.to_buffers(signature, backend)?;
-        let buffers: Vec<_> = buffers.iter().map(ScopedShapedBuffer::as_shaped_buffer).collect();
-        let must_donate = signature.inputs().iter().any(InputInfo::must_alias);
-        let options = self.engine.run_options(backend)?;
-        let time_run = || -> Result<Duration> {
-            let mut inputs =
-                must_donate.then(|| arguments.to_inputs(signature, backend)).transpose()?;
-            let start = Instant::now();
-            match &mut inputs {
-                Some(inputs) => drop(executable.execute_with_donation(&options, inputs)?),
-                None => drop(executable.execute(&options, &buffers)?),
-            }
-            Ok(start.elapsed())
-        };
-
-        let start = Instant::now();
-        for _ in (0..MAX_WARM_UP_RUNS).take_while(|_| start.elapsed() < WARM_UP_BUDGET) {
-            time_run()?;
-        }
-        (0..self.repeats).map(|_| time_run()).collect()
     }
 }
 

@@ -32,9 +32,15 @@ pub struct Engine {
     /// Also write each execution's module, arguments and result, for `hlojit replay`
     #[arg(long, requires = "dump_to")]
     dump_snapshots: bool,
+    /// Also write the module after each pass that changes it
+    #[arg(long, requires = "dump_to")]
+    dump_passes: bool,
     /// Dump only if the module's name contains this text
     #[arg(long, value_name = "TEXT", requires = "dump_to")]
     dump_filter: Option<String>,
+    /// Name the generated code for Linux's perf, in /tmp/perf-PID.map
+    #[arg(long)]
+    perf_map: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -53,12 +59,15 @@ impl Engine {
                 BackendName::Interpreter => BackendKind::Interpreter,
             })
             .with_threads(self.threads.map_or(0, usize::from))
-            .with_strict(self.strict);
+            .with_strict(self.strict)
+            .with_perf_map(self.perf_map);
         if let Some(bytes) = self.memory_limit {
             options = options.with_memory_limit(bytes);
         }
         if let Some(directory) = &self.dump_to {
-            let dump = DumpOptions::new(directory).with_snapshots(self.dump_snapshots);
+            let dump = DumpOptions::new(directory)
+                .with_snapshots(self.dump_snapshots)
+                .with_passes(self.dump_passes);
             options = options.with_dump(
                 dump.with_module_filter(self.dump_filter.as_deref().unwrap_or_default()),
             );

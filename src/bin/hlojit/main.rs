@@ -6,10 +6,12 @@ mod check;
 mod devices;
 mod flags;
 mod inspect;
+mod profile;
 mod replay;
 mod results;
 mod run;
 mod terminal;
+mod timer;
 
 use std::process::ExitCode;
 
@@ -34,6 +36,8 @@ enum Command {
     Run(run::Run),
     /// Time a module's compilation and execution
     Bench(bench::Bench),
+    /// Show where a run spends its time, kernel by kernel
+    Profile(profile::Profile),
     /// Show a module at a stage of its compilation
     Inspect(inspect::Inspect),
     /// Compare the JIT with the interpreter, and name the pass or kernel at fault
@@ -48,6 +52,7 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(run) => run.run(),
         Command::Bench(bench) => bench.run(),
+        Command::Profile(profile) => profile.run(),
         Command::Inspect(inspect) => inspect.run(),
         Command::Check(check) => check.run(),
         Command::Replay(replay) => replay.run(),

@@ -1,0 +1,188 @@
+//! Decides where profiled code reads the clock, and describes its kernels.
+//!
+//! A reading takes longer than a small kernel does. So only a block with enough work is *clocked*:
+//! its long steps and its loops get a span each, and its short steps share spans. Any other block
+//! stays in the span around it, and only counts its runs.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::calls;
+use super::table::load_pointer;
+use crate::context::{KernelInfo, KernelMap};
+use crate::hlo::{HloModule, Instruction, Origin, Work};
+use crate::native::{Access, Emitter, Lane, Storage};
+use crate::plan::{Place, Plan, Stage, Step, ValueId};
+
+/// The work that makes a reading of the clock small beside it. All times here are guesses.
+const SPAN_NANOSECONDS: f64 = 300.0;
+const CALL_NANOSECONDS: f64 = 3.0;
+const SCALAR_WORK_PER_NANOSECOND: f64 = 4.0;
+const VECTOR_WORK_PER_NANOSECOND: f64 = 16.0;
+const COPIED_BYTES_PER_NANOSECOND: f64 = 32.0;
+
+pub(super) struct Profiler<'p> {
+    module: &'p HloModule,
+    plan: &'p Plan,
+    pub(super) map: KernelMap,
+    /// The span of the code being emitted.
+    span: usize,
+    inside: Option<Arc<Origin>>,
+}
+
+/// A block that is being emitted.
+pub(super) struct Block {
+    counter: usize,
+    is_clocked: bool,
+    /// The work that the open span can still take.
+    room: f64,
+}
+
+/// Where the profiler was before a loop or a branch.
+pub(super) struct Outside {
+    span: usize,
+    inside: Option<Arc<Origin>>,
+}
+
+impl<'p> Profiler<'p> {
+    pub(super) fn new(module: &'p HloModule, plan: &'p Plan) -> Self {
+        let map = KernelMap { spans: 1, ..KernelMap::default() };
+        Self { module, plan, map, span: 0, inside: None }
+    }
+
+    pub(super) fn begin_block(&mut self, e: &mut Emitter, steps: &[Step]) -> Block {
+        let counter = self.map.counters;
+        self.map.counters += 1;
+        let counters = load_pointer(e, 1, calls::COUNTERS_SLOT);
+        let offset = [Some((counter * size_of::<u64>()) as i64)];
+        let count = e.load(Storage::I64, counters, &offset, Access::Ordered);
+        let one = e.int(Lane::I64, 1, 1);
+        let count = e.add(count, one);
+        e.store(Storage::I64, counters, &offset, count);
+        let is_entry = counter == 0;
+        Block { counter, is_clocked: is_entry || self.guess(steps) >= SPAN_NANOSECONDS, room: 0.0 }
+    }
+
+    /// Comes before the code of each step of `block`.
+    pub(super) fn begin_step(&mut self, e: &mut Emitter, block: &mut Block, step: &Step) {
+        let weight = match step {
+            Step::Outlined(_) => return block.room = 0.0,
+            Step::Copy { from, to } if self.is_free_copy(*from, *to) => return,
+            Step::Loop(_) => SPAN_NANOSECONDS,
+            _ => self.guess(std::slice::from_ref(step)),
+        };
+        // Whatever is worth half a span gets a whole one, and so is measured rather than guessed.
+        let taken = if weight >= SPAN_NANOSECONDS / 2.0 { f64::INFINITY } else { weight };
+        if block.is_clocked && (taken > block.room || block.room == 0.0) {
+            block.room = SPAN_NANOSECONDS;
+            if block.counter > 0 || !self.map.kernels.is_empty() {
+                self.map.spans += 1;
+                self.enter(e, self.map.spans - 1);
+            }
+        }
+        block.room = (block.room - taken).max(0.0);
+        if let Some(kernel) = self.describe(step) {
+            let (span, counter, inside) = (self.span, block.counter, self.inside.clone());
+            self.map.kernels.push(KernelInfo { span, counter, inside, weight, ..kernel });
+        }
+    }
+
+    /// Comes before a branch, or before a loop with the value `carried`.
+    pub(super) fn descend(&mut self, carried: Option<ValueId>) -> Outside {
+        let outside = Outside { span: self.span, inside: self.inside.clone() };
+        if let Some(carried) = carried {
+            self.inside = Some(self.instruction(carried).origin.clone());
+        }
+        outside
+    }
+
+    /// Comes at the end of that branch, or after that loop.
+    pub(super) fn ascend(&mut self, e: &mut Emitter, outside: Outside) {
+        self.inside = outside.inside;
+        if self.span != outside.span {
+            self.enter(e, outside.span);
+        }
+    }
+
+    fn enter(&mut self, e: &mut Emitter, span: usize) {
+        self.span = span;
+        let span = e.int(Lane::I64, 1, span as i64);
+        e.call_rarely(calls::enter_span as *const () as usize, [e.parameter(1), span, span]);
+    }
+
+    fn is_free_copy(&self, from: ValueId, to: ValueId) -> bool {
+        let value = &self.plan.values[to];
+        value.is_in_registers() || value.bytes() == 0 || self.plan.shares_memory(from, to)
+    }
+
+    /// The nanoseconds of some steps, without the loops and branches among them.
+    fn guess(&self, steps: &[Step]) -> f64 {
+        let each = steps.iter().map(|step| match step {
+            Step::Scalar(stage) => {
+                let (arithmetic, accesses) = stage.kernel.cost();
+                arithmetic.max(accesses / 4).max(1) as f64 / SCALAR_WORK_PER_NANOSECOND
+            }
+            Step::Pipeline(pipeline) => {
+                let work: f64 = pipeline.stages.iter().map(|stage| stage.kernel.work as f64).sum();
+                CALL_NANOSECONDS + work / VECTOR_WORK_PER_NANOSECOND
+            }
+            // Its work is unknown, and it may wait for the host or for other devices.
+            Step::Routine(_) => SPAN_NANOSECONDS,
+            Step::Copy { from, to } if self.is_free_copy(*from, *to) => 0.0,
+            Step::Copy { to, .. } => {
+                self.plan.values[*to].bytes() as f64 / COPIED_BYTES_PER_NANOSECOND
+            }
+            Step::Outlined(steps) => self.guess(steps),
+            Step::Loop(_) | Step::Conditional(_) => 0.0,
+        });
+        each.sum()
+    }
+
+    fn instruction(&self, value: ValueId) -> &'p Instruction {
+        let (computation, instruction) = self.plan.values[value].source;
+        &self.module[computation][instruction]
+    }
+
+    fn work(&self, value: ValueId) -> Work<'p> {
+        let (computation, _) = self.plan.values[value].source;
+        Work::of(self.module, &self.module[computation], self.instruction(value))
+    }
+
+    fn describe(&self, step: &Step) -> Option<KernelInfo> {
+        Some(match step {
+            Step::Scalar(stage) => self.describe_stages("scalar", std::slice::from_ref(&**stage)),
+            Step::Pipeline(pipeline) => self.describe_stages("kernel", &pipeline.stages),
+            Step::Routine(call) => {
+                let Work { operations, bytes_read, bytes_written } = self.work(call.workspace);
+                let bytes = bytes_written + bytes_read.iter().sum::<f64>();
+                KernelInfo::new(self.instruction(call.workspace).op.opcode(), operations, bytes)
+            }
+            Step::Copy { to, .. } => {
+                let bytes = 2.0 * self.plan.values[*to].bytes() as f64;
+                KernelInfo::new("copy", vec![(self.instruction(*to), 0.0)], bytes)
+            }
+            _ => return None,
+        })
+    }
+
+    /// An array counts once however many stages touch it, and not at all unless it is in memory.
+    fn describe_stages<K>(&self, kind: &'static str, stages: &[Stage<K>]) -> KernelInfo {
+        let mut operations = Vec::new();
+        let mut traffic = FxHashMap::<ValueId, f64>::default();
+        for stage in stages {
+            let work = self.work(stage.outputs[0]);
+            let read = stage.inputs.iter().copied().zip(work.bytes_read);
+            let share = work.bytes_written / stage.outputs.len() as f64;
+            let written = stage.outputs.iter().map(|&output| (output, share));
+            for (id, bytes) in read.filter_map(|(id, bytes)| Some((id?, bytes))).chain(written) {
+                if !matches!(self.plan.values[id].place, Place::Tile | Place::Registers { .. }) {
+                    let most = traffic.entry(id).or_default();
+                    *most = most.max(bytes);
+                }
+            }
+            operations.extend(work.operations);
+        }
+        KernelInfo::new(kind, operations, traffic.values().fold(0.0, |sum, bytes| sum + bytes))
+    }
+}
