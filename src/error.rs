@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hlojit_runtime::Interrupted;
+use hlojit_runtime::{Interrupted, panic_message};
 
 /// The result of any fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -53,7 +53,7 @@ impl Error {
 
     /// The error for what `catch_unwind` caught.
     pub(crate) fn from_panic(payload: &(dyn std::any::Any + Send)) -> Self {
-        Self::internal(format!("a panic: {}", panic_message(payload).unwrap_or("no message")))
+        Self::internal(format!("a panic: {}", panic_message(payload)))
     }
 
     pub(crate) fn invalid_argument(message: impl Into<String>) -> Self {
@@ -81,12 +81,6 @@ impl Error {
     }
 }
 
-/// The text of what `catch_unwind` caught, if it has any.
-pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> Option<&str> {
-    let formatted = payload.downcast_ref::<String>().map(String::as_str);
-    formatted.or_else(|| payload.downcast_ref::<&str>().copied())
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.message())
@@ -101,6 +95,7 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+#[doc(hidden)]
 impl From<Interrupted> for Error {
     fn from(interruption: Interrupted) -> Self {
         match interruption {

@@ -1,4 +1,37 @@
-#![doc = include_str!("../README.md")]
+//! A CPU back end for XLA's HLO. It compiles a program exported from JAX to native code, and runs it
+//! in your process.
+//!
+//! ```
+//! use hlojit::{ArrayView, CompileOptions, HloModule};
+//!
+//! let text = "ENTRY square { x = f32[3] parameter(0)  ROOT y = f32[3] multiply(x, x) }";
+//! let executable = hlojit::compile(HloModule::parse(text)?, &CompileOptions::new())?;
+//! let result = executable.call(&[ArrayView::vector(&[1.0f32, 2.0, 3.0])])?;
+//! assert_eq!(result.as_slice::<f32>(&[])?, [1.0, 4.0, 9.0]);
+//! # Ok::<(), hlojit::Error>(())
+//! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | read a module, or make one | [`HloModule::from_file`], [`Builder`] |
+//! | compile it and run it | [`compile`], [`Executable::call`] |
+//! | bind weights once, or run without allocating | [`BoundExecutable`], [`arrays`] |
+//! | update arguments in place | [`Executable::execute_with_donation`] |
+//! | call Rust from a module | [`CustomCalls`] |
+//! | stop a run | [`CancellationToken`] |
+//! | find what is slow | [`HloExecutionProfile`], [`inspect`] |
+//! | pass literals in and out, on one device or several | [`HloRunner`] |
+//! | manage memory and devices as XLA does | [`Backend`], [`ShapedBuffer`], [`Stream`], [`Service`] |
+//!
+//! Every failure is an [`Error`]. The library never prints; it logs through the `log` crate.
+//!
+//! | Cargo feature | Default | Gives |
+//! | --- | --- | --- |
+//! | `cli` | on | the `hlojit` command, which an embedder can leave out |
+//! | `linalg` | on | the LAPACK custom calls that JAX emits for `jnp.linalg` |
+//! | `wide` | on | AVX2 and AVX-512 code; without it, vectors stop at 128 bits |
+//! | `mpi` | off | replicated execution across processes |
+
 #![warn(missing_docs)]
 
 mod context;
@@ -22,8 +55,8 @@ pub use context::{Attribute, Attributes, CallFrame, CustomCallResult, OperandVie
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
 pub use device::{
     ALLOCATION_ALIGNMENT, ArrayView, ArrayViewMut, CachingAllocator, Device, DeviceMemory,
-    DeviceMemoryAllocator, Event, GuardPageAllocator, OwnedDeviceMemory, Platform,
-    ScopedShapedBuffer, ShapedBuffer, SharedShapedBuffer, Stream, TransferManager,
+    DeviceMemoryAllocator, Event, OwnedDeviceMemory, Platform, ScopedShapedBuffer, ShapedBuffer,
+    SharedShapedBuffer, Stream, TransferManager,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{
@@ -36,14 +69,22 @@ pub use hlo::{
     BinaryOp, Builder, DeviceGroups, Direction, FftType, Function, HloModule, IndexMapping,
     RngAlgorithm, RngDistribution, Transposition, UnaryOp, Value, WindowDimension,
 };
-pub use hlojit_runtime::InstructionSet;
+pub use hlojit_runtime::{InstructionSet, UnknownInstructionSet};
 pub use literal::{ArrayLiteral, Literal, NativeType};
 pub use service::{
     AllocationTracker, Backend, BuiltExecutable, DeviceOutput, ExecuteRequest, GlobalDataHandle,
     HloModuleConfig, HloRunner, ReplicatedOptions, Service, Verdict,
 };
 pub use shape::{ArrayShape, ElementType, Shape, ShapeIndex, ShapeTree};
+// The versions whose `f16`, `bf16` and complex numbers are `NativeType`s.
+pub use {half, num_complex};
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/embedding.md")]
-struct EmbeddingGuide;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/custom-calls.md")]
+    struct CustomCalls;
+    #[doc = include_str!("../docs/embedding.md")]
+    struct Embedding;
+}

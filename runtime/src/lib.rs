@@ -23,4 +23,6 @@ pub use fft::{Fft, FftKind};
 pub use isa::{InstructionSet, UnknownInstructionSet};
 pub use scan::{Scan, ScanElement, ScanOperation};
 pub use sort::{Encoding, Precedes, Sort, SortedArray, TopK};
-pub use threads::{Cancellation, Interrupted, ThreadPool, Workers, default_thread_count};
+pub use threads::{
+    Cancellation, Interrupted, ThreadPool, Workers, default_thread_count, panic_message,
+};

@@ -80,7 +80,8 @@ impl CompileOptions {
     }
 
     /// Gives each buffer inside the arena poisoned pages of its own, which end at a guard page, and
-    /// makes a `Backend` use the `GuardPageAllocator`. This is slow, and meant for finding faults.
+    /// gives a [`Backend`](crate::Backend) an allocator that does the same. This is slow, and meant
+    /// for finding faults. The default is whether `HLOJIT_GUARD_PAGES` is 1.
     pub fn with_guard_pages(self, guard_pages: bool) -> Self {
         Self { guard_pages: Some(guard_pages), ..self }
     }
@@ -136,17 +137,17 @@ impl CompileOptions {
     }
 
     /// Whether every operation rounds its result.
-    pub fn strict(&self) -> bool {
+    pub(crate) fn strict(&self) -> bool {
         self.strict
     }
 
     /// The most bytes that one run's results and scratch memory may take.
-    pub fn memory_limit(&self) -> Option<usize> {
+    pub(crate) fn memory_limit(&self) -> Option<usize> {
         self.memory_limit
     }
 
     /// Whether buffers are put between guard pages: as chosen, else if `HLOJIT_GUARD_PAGES` is 1.
-    pub fn guard_pages(&self) -> bool {
+    pub(crate) fn guard_pages(&self) -> bool {
         self.guard_pages.unwrap_or_else(|| {
             std::env::var_os("HLOJIT_GUARD_PAGES").is_some_and(|value| value == "1")
         })
@@ -161,12 +162,12 @@ impl CompileOptions {
     }
 
     /// What is written to files.
-    pub fn dump(&self) -> Option<&DumpOptions> {
+    pub(crate) fn dump(&self) -> Option<&DumpOptions> {
         self.dump.as_ref()
     }
 
     /// The functions that `custom-call` instructions may name.
-    pub fn custom_calls(&self) -> &CustomCalls {
+    pub(crate) fn custom_calls(&self) -> &CustomCalls {
         &self.custom_calls
     }
 }

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use crate::error::{Error, Result, ensure};
 use crate::literal::{ArrayLiteral, NativeType};
-use crate::shape::{ArrayShape, Dims, ElementType};
+use crate::shape::{ArrayShape, Dims};
 
 /// A borrowed array: an argument that is used where it lies, or a look at a result.
 ///
@@ -48,10 +48,9 @@ impl<'a> ArrayView<'a> {
     ///
     /// A `pred` is 0 or 1, and a type of under 8 bits takes the low bits of an otherwise clear byte.
     pub fn from_bytes(shape: ArrayShape, bytes: &'a [u8]) -> Result<Self> {
-        let element_type = shape.element_type();
-        let bits = if element_type == ElementType::Pred { 1 } else { element_type.bits() };
+        let bits = shape.element_type().used_bits();
         ensure!(
-            bits >= 8 || bytes.iter().fold(0, |all, byte| all | byte) >> bits == 0,
+            shape.element_type().is_canonical(bytes),
             "a byte of {shape} has more than its low {bits} bits set"
         );
         Self::of_buffer(shape, bytes)
@@ -219,6 +218,7 @@ pub(super) fn check_alignment(shape: &ArrayShape, bytes: &[u8]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::shape::ElementType;
 
     #[test]
     fn a_literal_is_row_major_whatever_the_layout() {

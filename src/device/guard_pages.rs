@@ -127,9 +127,7 @@ impl GuardedMemory {
 /// # Panics
 ///
 /// Deallocation panics if something wrote between the block and its guard pages.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct GuardPageAllocator;
+pub(crate) struct GuardPageAllocator;
 
 /// The mapping of each block by its address. Blocks must outlive their allocator.
 static MAPPINGS: Mutex<Option<FxHashMap<usize, GuardedMemory>>> = Mutex::new(None);

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::formats::graphviz::Graph;
 use crate::hlo::HloModule;
 use crate::lower::Lowered;
+use crate::plan::Listing;
 
 /// A stage of compilation. The text of each is for people, and may change between releases.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +47,7 @@ pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) ->
         }
         let lowered = Lowered::new(&module, target, options, &mut Stopwatch::start())?;
         match stage {
-            Stage::Plan => Ok(lowered.plan.to_string()),
+            Stage::Plan => Ok(Listing(&lowered.plan, &module).to_string()),
             Stage::Clif => Ok(lowered.program.ir_text()),
             _ => lowered.program.assembly_text(),
         }

@@ -44,11 +44,14 @@ fn map_kernels(module: &HloModule, numbers: &mut KernelNumbers) -> KernelMap {
     while let Some((id, inside)) = pending.pop() {
         for (position, instruction) in module[id].iter() {
             let op = &instruction.op;
-            if op.is_control_flow() || matches!(op, Op::Call { .. } | Op::Fusion { .. }) {
+            if op.delegates() {
                 let is_loop = matches!(op, Op::While { .. });
                 let inside = if is_loop { Some(&instruction.origin) } else { inside };
                 pending.extend(op.callees().filter(|&c| seen.insert(c)).map(|c| (c, inside)));
-            } else if !matches!(op, Op::Tuple | Op::Constant(_)) {
+            } else if !matches!(
+                op,
+                Op::Parameter(_) | Op::Constant(_) | Op::Tuple | Op::GetTupleElement(_)
+            ) {
                 let work = Work::of(module, &module[id], instruction);
                 let bytes = work.bytes_written + work.bytes_read.iter().sum::<f64>();
                 let (number, inside) = (kernels.len(), inside.cloned());

@@ -12,6 +12,7 @@ use crate::hlo::HloModule;
 use crate::lower;
 use crate::native::Target;
 use crate::passes::{self, PassOptions};
+use crate::plan::Listing;
 
 pub(super) fn compile(
     mut module: HloModule,
@@ -25,7 +26,10 @@ pub(super) fn compile(
     }
     let code = lower::compile(&module, target, options, &mut common.stopwatch)?;
     if let Some(dumper) = &common.dumper {
-        dumper.write("cpu_after_optimizations-buffer-assignment.txt", code.describe_plan())?;
+        dumper.write(
+            "cpu_after_optimizations-buffer-assignment.txt",
+            Listing(&code.plan, &module).to_string(),
+        )?;
     }
     common.kernel_map = code.kernel_map.clone();
     super::compile::finish(JitExecutable { common, code }, options)

@@ -64,7 +64,7 @@ impl RunOptions {
     }
 
     /// The stream to run on.
-    pub fn stream(&self) -> Option<&Stream> {
+    pub(crate) fn stream(&self) -> Option<&Stream> {
         self.stream.as_ref()
     }
 
@@ -79,12 +79,12 @@ impl RunOptions {
     }
 
     /// Where the times are recorded.
-    pub fn profile(&self) -> Option<&ExecutionProfile> {
+    pub(crate) fn profile(&self) -> Option<&ExecutionProfile> {
         self.profile.as_ref()
     }
 
     /// What can stop the run.
-    pub fn cancellation(&self) -> Option<&CancellationToken> {
+    pub(crate) fn cancellation(&self) -> Option<&CancellationToken> {
         self.cancellation.as_ref()
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::hlo::{ComputationId, HloModule, InstructionId, Op};
+use crate::hlo::{ComputationId, HloModule, InstructionId};
 
 /// The longest shape in a label, in characters. A loop's state can have thousands.
 const SHAPE_LENGTH: usize = 60;
@@ -39,10 +39,7 @@ impl Graph<'_> {
                 writeln!(f, "  {} -> {};", node(id, operand), node(id, own))?;
             }
             let op = &instruction.op;
-            if matches!(
-                op,
-                Op::Fusion { .. } | Op::While { .. } | Op::Conditional { .. } | Op::Call { .. }
-            ) {
+            if op.delegates() {
                 for callee in op.callees() {
                     let label = format!("{} of {}", self.0[callee].name, instruction.name());
                     self.cluster(f, callee, &label, drawn)?;

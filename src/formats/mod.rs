@@ -54,7 +54,16 @@ impl HloModule {
             return from_text(&encoding_rs::UTF_8.decode(bytes).0, source_name, &mut choose_dims);
         }
         let module = stablehlo::from_binary(bytes, &mut choose_dims);
-        module.unwrap_or_else(|| Self::from_proto(bytes)).map_err(|error| named(error, source_name))
+        let from_proto = || {
+            Self::from_proto(bytes).map_err(|error| match bytes[0] {
+                proto::FIRST_FIELD => error,
+                _ => error.context(
+                    "this is not a module's text (in UTF-8, or UTF-16 with a byte-order mark), \
+                     bytecode, export or proto",
+                ),
+            })
+        };
+        module.unwrap_or_else(from_proto).map_err(|error| named(error, source_name))
     }
 
     /// Reads and verifies a file that holds a module in any supported form.

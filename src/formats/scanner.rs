@@ -262,7 +262,17 @@ impl<'a> Scanner<'a> {
             let end = self.text.trim_end().len();
             return self.error_at(end, format!("expected {what}, but the text ends"));
         }
-        self.error_at(offset, format!("expected {what}"))
+        match self.text[self.text.floor_char_boundary(offset)..].chars().next() {
+            // It may be invisible, or look like the character that was meant.
+            Some(found) if !found.is_ascii_graphic() => {
+                let code = u32::from(found);
+                self.error_at(
+                    offset,
+                    format!("expected {what}, but found the character U+{code:04X}"),
+                )
+            }
+            _ => self.error_at(offset, format!("expected {what}")),
+        }
     }
 
     #[cold]

@@ -219,6 +219,11 @@ impl Op {
         matches!(self, Self::While { .. } | Self::Conditional { .. })
     }
 
+    /// Whether all its work is done by its callees, on whole arrays rather than on elements.
+    pub(crate) fn delegates(&self) -> bool {
+        self.is_control_flow() || matches!(self, Self::Call { .. } | Self::Fusion { .. })
+    }
+
     /// Whether the operation itself has a side effect. See `HloModule::side_effects` for its callees.
     pub(crate) fn has_side_effect(&self) -> bool {
         match self {

@@ -47,11 +47,7 @@ impl ArrayLiteral {
         let mut array = Self::zeros(element_type, dims)?;
         let target = array.bytes_mut();
         target.copy_from_slice(bytes);
-        if element_type == ElementType::Pred {
-            target.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-        } else if element_type.bits() < 8 {
-            target.iter_mut().for_each(|byte| *byte &= (1 << element_type.bits()) - 1);
-        }
+        element_type.canonicalize(target);
         Ok(array)
     }
 

@@ -120,7 +120,7 @@ pub(crate) struct Compiled {
     /// With guard pages, each run maps an arena of this layout in place of the one it is given.
     guards: Option<GuardedLayout>,
     /// Owns the constants whose addresses are in the code.
-    plan: Plan,
+    pub(crate) plan: Plan,
     /// With profiling, each run needs a recorder that was started for it.
     pub(crate) kernel_map: Option<Arc<KernelMap>>,
     code: Code,
@@ -129,11 +129,6 @@ pub(crate) struct Compiled {
 impl Compiled {
     pub(crate) fn arena_bytes(&self) -> usize {
         self.arena_bytes
-    }
-
-    /// The steps, with the buffer of each value.
-    pub(crate) fn describe_plan(&self) -> String {
-        self.plan.to_string()
     }
 
     /// Makes the one call that is an execution.

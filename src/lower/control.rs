@@ -226,8 +226,8 @@ impl<'p> Function<'_, 'p> {
         let Lowering { program, settings, pipelines, .. } = self.lowering;
         let (function, convention, ids) =
             pipelines.function(program, *settings, self.plan, pipeline);
-        let sources = pipeline.stages.iter().map(|stage| self.plan.values[stage.outputs[0]].source);
-        program.label(function, sources.map(|(c, id)| settings.module[c][id].name()));
+        let outputs = pipeline.stages.iter().map(|stage| &self.plan.values[stage.outputs[0]]);
+        program.label(function, outputs.map(|value| value.instruction(settings.module).name()));
         let arguments = match convention {
             Convention::Pointers => ids.iter().map(|&id| self.pointer(id)).collect(),
             Convention::Table => vec![self.call_table(&ids)],

@@ -140,8 +140,7 @@ impl<'p> Profiler<'p> {
     }
 
     fn instruction(&self, value: ValueId) -> &'p Instruction {
-        let (computation, instruction) = self.plan.values[value].source;
-        &self.module[computation][instruction]
+        self.plan.values[value].instruction(self.module)
     }
 
     fn work(&self, value: ValueId) -> Work<'p> {

@@ -6,11 +6,11 @@
 use hlojit_runtime::Scalar;
 
 use super::PassOptions;
-use super::constructors::{other_dimensions, pick};
+use super::constructors::pick;
 use super::rewriter::{Rewriter, rewrite_computation};
 use crate::error::Result;
 use crate::hlo::{Computation, DotDimensions, HloModule, Instruction, InstructionId as Id, Op};
-use crate::shape::{ArrayShape, Dims, ElementType};
+use crate::shape::{ArrayShape, Dims, ElementType, other_dimensions};
 
 /// With fewer multiplications in all, the call costs more than the routine saves.
 const LEAST_WORK: usize = 4096;

@@ -6,12 +6,7 @@ use crate::hlo::{
     PadDimension, Scatter, SliceDimension, UnaryOp,
 };
 use crate::literal::ArrayLiteral;
-use crate::shape::{Dims, ElementType, Shape};
-
-/// The dimensions below `rank` that are not in `excluded`.
-pub(super) fn other_dimensions(rank: usize, excluded: &[usize]) -> Dims {
-    (0..rank).filter(|dimension| !excluded.contains(dimension)).collect()
-}
+use crate::shape::{Dims, ElementType, Shape, other_dimensions};
 
 /// The entries of `values` at `positions`.
 pub(super) fn pick(values: &[usize], positions: &[usize]) -> Dims {

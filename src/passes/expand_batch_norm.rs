@@ -1,12 +1,11 @@
 //! Expands the three batch normalizations into sums and elementwise arithmetic.
 
 use super::PassOptions;
-use super::constructors::other_dimensions;
 use super::rewriter::{Rewriter, rewrite};
 use crate::error::Result;
 use crate::hlo::BinaryOp::{Add, Divide, Multiply, Subtract};
 use crate::hlo::{BatchNorm, BinaryOp, HloModule, Instruction, InstructionId as Id, Op, UnaryOp};
-use crate::shape::ElementType;
+use crate::shape::{ElementType, other_dimensions};
 
 fn attributes(instruction: &Instruction) -> Option<BatchNorm> {
     match instruction.op {

@@ -1,7 +1,7 @@
 //! Expands an operation into a loop over elements when the computation that it applies is more than
 //! scalar arithmetic, and so cannot be part of a kernel.
 
-use super::constructors::{other_dimensions, pick, scatter_window, window_dimensions};
+use super::constructors::{pick, scatter_window, window_dimensions};
 use super::rewriter::{Rewriter, rewrite};
 use super::scalar_computation::is_plain;
 use super::{PassOptions, flat_state, inline};
@@ -15,6 +15,7 @@ use crate::hlo::{
 };
 use crate::literal::ArrayLiteral;
 use crate::shape::ElementType::{Pred, S64, U64};
+use crate::shape::other_dimensions;
 use crate::shape::{Dims, Shape};
 
 pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<bool> {

@@ -4,30 +4,59 @@ use std::fmt::{self, Write};
 
 use super::Plan;
 use super::steps::{Place, Stage, Step, ValueId};
+use crate::hlo::HloModule;
 
-impl fmt::Display for Plan {
+/// A plan, with the module that it was made from.
+pub(crate) struct Listing<'a>(pub(crate) &'a Plan, pub(crate) &'a HloModule);
+
+impl fmt::Display for Listing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "arena: {} bytes", self.arena_bytes)?;
-        self.write_steps(f, &self.steps, 0)
+        let Self(plan, module) = self;
+        let total = |is_counted: fn(&Place) -> bool| {
+            let values = plan.values.0.iter().filter(|value| is_counted(&value.place));
+            values.fold(0usize, |total, value| total.saturating_add(value.bytes()))
+        };
+        let [arguments, results, constants] = [
+            total(|place| matches!(place, Place::Argument(_))),
+            total(|place| matches!(place, Place::Result(_))),
+            total(|place| matches!(place, Place::Constant(_))),
+        ];
+        let arena = plan.arena_bytes;
+        let peak = [arguments, results, constants].into_iter().fold(arena, usize::saturating_add);
+        writeln!(
+            f,
+            "arena: {arena} bytes; arguments: {arguments}; results: {results}; \
+             constants: {constants}; peak without donation: {peak}"
+        )?;
+        plan.write_steps(f, module, &plan.steps, 0)
     }
 }
 
 impl Plan {
-    fn write_steps(&self, f: &mut fmt::Formatter<'_>, steps: &[Step], depth: usize) -> fmt::Result {
+    fn write_steps(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        module: &HloModule,
+        steps: &[Step],
+        depth: usize,
+    ) -> fmt::Result {
         let indent = "  ".repeat(depth);
+        let name = |id: ValueId| self.values[id].instruction(module).name();
         for step in steps {
             match step {
-                Step::Scalar(stage) => writeln!(f, "{indent}scalar {}", self.stage(stage))?,
+                Step::Scalar(stage) => {
+                    writeln!(f, "{indent}scalar {}: {}", name(stage.outputs[0]), self.stage(stage))?
+                }
                 Step::Pipeline(pipeline) => {
                     let rows =
                         pipeline.rows.map_or(String::new(), |rows| format!(" by {rows} rows"));
                     for (position, stage) in pipeline.stages.iter().enumerate() {
-                        let head =
-                            if position == 0 { format!("kernel{rows}") } else { "  then".into() };
+                        let head = if position == 0 { "kernel" } else { "  then" };
                         let (nests, work) = (stage.kernel.nests.len(), stage.kernel.work);
                         writeln!(
                             f,
-                            "{indent}{head} {}; {nests} nests, work {work}",
+                            "{indent}{head} {}: {}; {nests} nests, work {work}{rows}",
+                            name(stage.outputs[0]),
                             self.stage(stage)
                         )?;
                     }
@@ -37,7 +66,8 @@ impl Plan {
                     let workspace = self.values[call.workspace].bytes();
                     writeln!(
                         f,
-                        "{indent}routine {outputs} <- {inputs}; {workspace} bytes of workspace"
+                        "{indent}routine {}: {outputs} <- {inputs}; {workspace} bytes of workspace",
+                        name(call.workspace)
                     )?;
                 }
                 Step::Copy { from, to } if self.shares_memory(*from, *to) => {}
@@ -45,12 +75,7 @@ impl Plan {
                     writeln!(f, "{indent}copy {} <- {}", self.list([to]), self.list([from]))?;
                 }
                 Step::Loop(repeated) => {
-                    let carries = repeated.carries.iter().map(|carry| &carry.value);
-                    writeln!(
-                        f,
-                        "{indent}while {}",
-                        self.list(carries.chain(&repeated.carried_buffers))
-                    )?;
+                    writeln!(f, "{indent}while {}", self.list(&Vec::from_iter(repeated.state())))?;
                 }
                 Step::Conditional(choice) => {
                     writeln!(f, "{indent}conditional on {}", self.list([&choice.selector]))?
@@ -65,7 +90,7 @@ impl Plan {
                         if matches!(step, Step::Loop(_)) { "do" } else { "or" }
                     )?;
                 }
-                self.write_steps(f, block, depth + 1)?;
+                self.write_steps(f, module, block, depth + 1)?;
             }
         }
         Ok(())

@@ -13,6 +13,7 @@ mod schedule;
 mod steps;
 
 pub(crate) use block::TILE_BYTES;
+pub(crate) use display::Listing;
 pub(crate) use steps::{
     Conditional, Loop, Pipeline, Place, RoutineCall, Stage, Step, Value, ValueId, Values,
 };

@@ -3,7 +3,7 @@
 use std::ops::Index;
 
 use super::kernel::{Kernel, Nest};
-use crate::hlo::{ComputationId, InstructionId};
+use crate::hlo::{ComputationId, HloModule, Instruction, InstructionId};
 use crate::literal::ArrayLiteral;
 use crate::shape::ElementType;
 
@@ -53,6 +53,10 @@ pub(crate) struct Value {
 impl Value {
     pub(crate) fn bytes(&self) -> usize {
         self.elements * self.ty.byte_size()
+    }
+
+    pub(crate) fn instruction<'m>(&self, module: &'m HloModule) -> &'m Instruction {
+        &module[self.source.0][self.source.1]
     }
 
     pub(crate) fn is_in_registers(&self) -> bool {

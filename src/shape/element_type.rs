@@ -82,6 +82,26 @@ impl ElementType {
         self.bits().div_ceil(8) as usize
     }
 
+    /// The bits that an element in a buffer may have set: as [`Self::bits`], but 1 for `pred`.
+    pub(crate) fn used_bits(self) -> u32 {
+        if self == Self::Pred { 1 } else { self.bits() }
+    }
+
+    /// Whether elements of this type have only their [`Self::used_bits`] set.
+    pub(crate) fn is_canonical(self, bytes: &[u8]) -> bool {
+        let bits = self.used_bits();
+        bits >= 8 || bytes.iter().fold(0, |all, byte| all | byte) >> bits == 0
+    }
+
+    /// Makes any `pred` but zero a one, and leaves other small types their low bits.
+    pub(crate) fn canonicalize(self, bytes: &mut [u8]) {
+        match self.used_bits() {
+            1 => bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0)),
+            bits @ ..8 => bytes.iter_mut().for_each(|byte| *byte &= (1 << bits) - 1),
+            _ => {}
+        }
+    }
+
     pub(crate) fn is_signed_integer(self) -> bool {
         self.family() == Family::Signed
     }

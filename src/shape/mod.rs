@@ -200,6 +200,11 @@ pub(crate) fn row_major_strides(dims: &[usize]) -> Dims {
     strides
 }
 
+/// The dimensions below `rank` that are not in `excluded`.
+pub(crate) fn other_dimensions(rank: usize, excluded: &[usize]) -> Dims {
+    (0..rank).filter(|dimension| !excluded.contains(dimension)).collect()
+}
+
 /// Whether `order` holds each number below `rank` once.
 pub(crate) fn is_permutation(order: &[usize], rank: usize) -> bool {
     let mut sorted = Dims::from_slice(order);

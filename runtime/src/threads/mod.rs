@@ -24,12 +24,10 @@ pub enum Interrupted {
     Panicked(String),
 }
 
-impl Interrupted {
-    fn from_panic(payload: Box<dyn Any + Send>) -> Self {
-        let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
-        Self::Panicked(message.unwrap_or("no message").to_owned())
-    }
+/// The text of what `catch_unwind` caught.
+pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
 impl fmt::Display for Interrupted {
@@ -84,7 +82,8 @@ impl<'a> Workers<'a> {
     pub fn run(&self, chunks: usize, task: &(dyn Fn(usize) + Sync)) -> Result<(), Interrupted> {
         let run_chunk = |chunk| {
             self.check()?;
-            catch_unwind(AssertUnwindSafe(|| task(chunk))).map_err(Interrupted::from_panic)
+            catch_unwind(AssertUnwindSafe(|| task(chunk)))
+                .map_err(|payload| Interrupted::Panicked(panic_message(&*payload).to_owned()))
         };
         let shared = self.pool.and_then(|pool| pool.try_run(chunks, &run_chunk));
         shared.unwrap_or_else(|| (0..chunks).try_for_each(run_chunk))

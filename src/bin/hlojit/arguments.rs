@@ -46,6 +46,10 @@ impl Files {
     /// The same, from the file's contents.
     pub fn parse_module(&self, bytes: &[u8]) -> Result<HloModule> {
         let name = self.module.to_string_lossy();
+        if [".npy", ".npz", ".safetensors"].iter().any(|ending| name.ends_with(ending)) {
+            let message = format!("{name} is a file of arrays, but the module must come first");
+            return Err(Error::new(ErrorKind::InvalidArgument, message));
+        }
         HloModule::from_bytes_specialized(bytes, &name, |parameters| self.dims_for(parameters))
     }
 
@@ -73,6 +77,9 @@ impl Files {
         let names: Vec<_> = arrays.iter().map(NamedArray::name).collect();
         match self.random {
             Some(_) => signature.match_names(&names),
+            None if names.is_empty() => signature.match_all_names(&names).map_err(|error| {
+                Error::new(error.kind(), format!("{error}; give their files, or --random"))
+            }),
             None => signature.match_all_names(&names),
         }
     }

@@ -1,16 +1,15 @@
 //! `hlojit inspect`.
 
-use std::path::PathBuf;
-
 use clap::{Args, ValueEnum};
-use hlojit::{CompileOptions, HloModule, Result, Stage};
+use hlojit::{CompileOptions, Result, Stage};
 
+use crate::arguments::Files;
 use crate::terminal;
 
 #[derive(Args)]
 pub struct Inspect {
-    /// The module, in any form that `run` takes
-    module: PathBuf,
+    #[command(flatten)]
+    files: Files,
     /// How far to compile it
     #[arg(long, value_enum, default_value_t = StageName::Signature)]
     stage: StageName,
@@ -49,7 +48,7 @@ impl Inspect {
             StageName::Dot => Stage::Graph,
         };
         let options = CompileOptions::new().with_strict(self.strict);
-        let text = hlojit::inspect(HloModule::from_file(&self.module)?, stage, &options)?;
+        let text = hlojit::inspect(self.files.read_module()?, stage, &options)?;
         terminal::print(text.trim_end())
     }
 }

@@ -26,9 +26,9 @@ struct Cli {
 }
 
 const ENVIRONMENT: &str = "Environment:
-  HLOJIT_ISA  The instruction set: avx512, avx2 or portable
+  HLOJIT_ISA          The instruction set: avx512, avx2 or portable
   HLOJIT_GUARD_PAGES  With 1, put every buffer between guard pages, to find stray accesses
-  HLOJIT_LOG  What to log: off, error, warn (the default), info, debug or trace";
+  HLOJIT_LOG          What to log: off, error, warn (the default), info, debug or trace";
 
 #[derive(Subcommand)]
 enum Command {

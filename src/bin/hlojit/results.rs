@@ -21,6 +21,9 @@ impl Destination {
     /// Fails now, rather than after a long run, if there is no folder for the file.
     pub fn check(&self) -> Result<()> {
         let Some(path) = &self.out else { return Ok(()) };
+        if path.extension().is_some_and(|ending| ending == "npy" || ending == "safetensors") {
+            log::warn!("{} will be an .npz archive, whatever its name", path.display());
+        }
         fs::metadata(folder(path)).map(drop).map_err(|error| file_error("write", path, &error))
     }
 

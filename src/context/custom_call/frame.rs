@@ -3,7 +3,7 @@
 use super::Attributes;
 use crate::error::{Error, Result, ensure};
 use crate::literal::NativeType;
-use crate::shape::{ArrayShape, ElementType};
+use crate::shape::ArrayShape;
 
 /// The arguments of one call. Tuples are flattened depth first, and tokens are left out.
 #[derive(Debug)]
@@ -73,17 +73,6 @@ impl<'a> ResultView<'a> {
     /// takes the low bits of a byte.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         self.bytes
-    }
-
-    /// Clears the bits that the element type does not have, as the rest of a program assumes.
-    pub(super) fn canonicalize(&mut self) {
-        match self.shape.element_type() {
-            ElementType::Pred => self.bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1)),
-            small if small.bits() < 8 => {
-                self.bytes.iter_mut().for_each(|byte| *byte &= (1 << small.bits()) - 1);
-            }
-            _ => {}
-        }
     }
 }
 

@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use hlojit_runtime::linalg::SparseProduct;
+use hlojit_runtime::panic_message;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Attributes, CallFrame, Handler, OperandView, ResultView, describe};
-use crate::error::{Error, Result, bail, ensure, panic_message};
+use crate::device::ArrayView;
+use crate::error::{Error, Result, bail, ensure};
 use crate::hlo::CustomCall;
 use crate::literal::{ArrayLiteral, Literal};
-use crate::shape::{ArrayShape, Dims, ElementType, Shape};
+use crate::shape::{ArrayShape, ElementType, Shape};
 
 /// The arrays that a call reads and writes, with the layouts that it sees.
 pub(super) struct Arrays {
@@ -172,10 +174,11 @@ impl ResolvedCall {
         let mut results: SmallVec<[_; 16]> = results.collect();
         let frame = CallFrame { operands: &operands, results: &mut results, attributes };
         let outcome = catch_unwind(AssertUnwindSafe(|| handler(frame))).map_err(|payload| {
-            let text = panic_message(&*payload);
-            Error::internal(format!("panicked: {}", text.unwrap_or("(no message)")))
+            Error::internal(format!("panicked: {}", panic_message(&*payload)))
         })?;
-        results.iter_mut().for_each(ResultView::canonicalize);
+        results
+            .iter_mut()
+            .for_each(|result| result.shape.element_type().canonicalize(result.bytes));
         outcome.map_err(|error| match error.downcast::<Error>() {
             Ok(error) => *error,
             Err(other) => Error::invalid_argument(other.to_string()),
@@ -208,7 +211,7 @@ impl ResolvedCall {
         let fit = leaves.len() == shapes.len()
             && leaves.iter().zip(shapes).all(|(leaf, shape)| leaf.shape().is_compatible(shape));
         ensure!(fit, "{} expects the operands {shapes:?}", describe(&self.target));
-        let inputs = leaves.into_iter().zip(shapes).map(|(leaf, shape)| reorder(leaf, shape, true));
+        let inputs = leaves.into_iter().zip(shapes).map(|(leaf, shape)| in_layout(leaf, shape));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
         let outputs = results.iter().map(|s| ArrayLiteral::zeros(s.element_type(), s.dims()));
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
@@ -219,32 +222,23 @@ impl ResolvedCall {
         // SAFETY: the arrays have the resolved shapes and layouts, literals are aligned, and the
         // results and the workspace are fresh.
         unsafe { self.run(&buffers, workspace.bytes_mut().as_mut_ptr())? };
-        let outputs = outputs.iter().zip(results).map(|(leaf, shape)| reorder(leaf, shape, false));
+        let outputs =
+            outputs.into_iter().zip(results).map(|(leaf, shape)| match shape.is_row_major() {
+                true => Ok(leaf),
+                false => ArrayView::of_buffer(shape.clone(), leaf.bytes())?.to_literal(),
+            });
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?.into_iter();
         Ok(Literal::from_leaves(result_shape, &mut outputs).expect("each leaf has an array"))
     }
 }
 
-/// Moves elements from row-major order into that of the layout of `shape`, or back.
-fn reorder(source: &ArrayLiteral, shape: &ArrayShape, into_layout: bool) -> Result<ArrayLiteral> {
+/// The elements in the order of the layout of `shape`, which has the array's type and dimensions.
+fn in_layout(array: &ArrayLiteral, shape: &ArrayShape) -> Result<ArrayLiteral> {
     if shape.is_row_major() {
-        return Ok(source.clone());
+        return Ok(array.clone());
     }
-    let mut target = ArrayLiteral::zeros(shape.element_type(), shape.dims())?;
-    let (bytes, size) = (target.bytes_mut(), shape.element_type().byte_size());
-    let (dims, strides) = (shape.dims(), shape.strides());
-    let (mut index, mut physical) = (Dims::from_elem(0, dims.len()), 0);
-    for logical in 0..shape.element_count() {
-        let (from, to) = if into_layout { (logical, physical) } else { (physical, logical) };
-        bytes[to * size..][..size].copy_from_slice(source.element_bytes(from));
-        for dimension in (0..dims.len()).rev() {
-            index[dimension] += 1;
-            physical += strides[dimension];
-            if index[dimension] < dims[dimension] {
-                break;
-            }
-            physical -= std::mem::take(&mut index[dimension]) * strides[dimension];
-        }
-    }
+    let mut target = ArrayLiteral::zeros(array.element_type(), array.dims())?;
+    // SAFETY: the target is new, and has as many bytes as the array.
+    unsafe { ArrayView::from(array).copy_to(target.bytes_mut().as_mut_ptr(), shape) };
     Ok(target)
 }

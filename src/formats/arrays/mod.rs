@@ -119,13 +119,12 @@ impl NamedArray {
         let stored = if *is_raw { numpy::raw_type(element_type) } else { Some(element_type) };
         ensure!(stored == Some(shape.element_type()), "cannot read {self} as {element_type}");
         let bytes = &storage.bytes()[range.clone()];
-        let bits = if element_type == ElementType::Pred { 1 } else { element_type.bits() };
+        let bits = element_type.used_bits();
         let Some(cell) = narrowed.get(bits.ilog2() as usize) else { return Ok(bytes) };
         let copy = match cell.get() {
             Some(copy) => copy,
             None => {
-                let has_stray_bits = bytes.iter().fold(0, |all, byte| all | byte) >> bits != 0;
-                let copy = has_stray_bits
+                let copy = (!element_type.is_canonical(bytes))
                     .then(|| ArrayLiteral::from_bytes(element_type, self.dims(), bytes));
                 let copy = copy.transpose()?;
                 cell.get_or_init(|| copy)

@@ -107,7 +107,7 @@ impl Snapshot {
 }
 
 /// The byte that opens field 1 when it holds a string or a message.
-const FIRST_FIELD: u8 = 0x0a;
+pub(super) const FIRST_FIELD: u8 = 0x0a;
 
 /// The `HloModuleProto`, and how many messages it is wrapped in.
 fn unwrapped(bytes: &[u8]) -> Result<(Bytes, usize)> {

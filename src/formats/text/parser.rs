@@ -37,6 +37,11 @@ pub(in crate::formats) fn parse(text: &str, source_name: &str) -> Result<HloModu
     if parser.scanner.eat_keyword("HloModule", &NAME) {
         layout = header(&mut parser.scanner, &mut parser.module)?;
     }
+    stack_frames(&mut parser.scanner, &mut parser.stack_frames)?;
+    if parser.scanner.offset() == start && !parser.is_at_computation() {
+        let what = "a module, which starts with `HloModule` in HLO and with `module` in StableHLO";
+        return Err(parser.scanner.expected(what));
+    }
     parser.computations()?;
     let Parser { scanner, mut module, offsets, .. } = parser;
     if module.name.is_empty() {
@@ -116,11 +121,13 @@ impl<'a> Parser<'a> {
     /// Without an `ENTRY`, the last one is the entry.
     fn computations(&mut self) -> Result<()> {
         let mut entry = None;
-        stack_frames(&mut self.scanner, &mut self.stack_frames)?;
         if self.scanner.at_end() {
             return Err(self.scanner.expected("a computation"));
         }
         while !self.scanner.at_end() {
+            if !self.is_at_computation() {
+                return Err(self.scanner.expected("a computation, or the end of the module"));
+            }
             let offset = self.scanner.offset();
             let is_entry = self.scanner.eat_keyword("ENTRY", &NAME);
             let name = name(&mut self.scanner)?;
@@ -150,6 +157,14 @@ impl<'a> Parser<'a> {
             stack_frames(&mut self.scanner, &mut self.stack_frames)?;
         }
         Ok(())
+    }
+
+    /// Tells a computation from stray text, such as a line that a program printed beside the module.
+    fn is_at_computation(&self) -> bool {
+        let mut ahead = self.scanner;
+        let (is_entry, is_named) = (ahead.eat_keyword("ENTRY", &NAME), name(&mut ahead).is_ok());
+        ahead.eat_adjacent(b':');
+        is_entry || is_named && matches!(ahead.peek(), b'{' | b'(')
     }
 
     /// Gives the result of `(a: f32[]) -> f32[]`, if that comes next.

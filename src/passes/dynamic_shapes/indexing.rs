@@ -7,9 +7,10 @@ use crate::hlo::BinaryOp::{Maximum, Minimum, Subtract};
 use crate::hlo::{
     Computation, Direction, Gather, Instruction, InstructionId as Id, Op, PadDimension, Scatter,
 };
-use crate::passes::constructors::{other_dimensions, scatter_window, window_dimensions};
+use crate::passes::constructors::{scatter_window, window_dimensions};
 use crate::passes::rewriter::Rewriter;
 use crate::shape::ElementType::{S64, U64};
+use crate::shape::other_dimensions;
 
 /// Refuses a scatter whose window is both dynamic and placed by an index.
 pub(super) fn check(computation: &Computation, instruction: &Instruction) -> Result<()> {

@@ -9,9 +9,8 @@ use crate::hlo::{
     ComputationId, Convolution, Direction, DotDimensions, Instruction, InstructionId as Id, Op,
     UnaryOp, WindowDimension,
 };
-use crate::passes::constructors::other_dimensions;
 use crate::passes::rewriter::Rewriter;
-use crate::shape::{ElementType, Shape};
+use crate::shape::{ElementType, Shape, other_dimensions};
 
 pub(super) fn convert(
     r: &mut Rewriter<'_>,

@@ -1,10 +1,10 @@
 //! Reductions, products, sorts and maps that are elementwise after all.
 
 use crate::hlo::{BinaryOp, DotDimensions, Instruction, InstructionId as Id, Op};
-use crate::passes::constructors::{other_dimensions, pick};
+use crate::passes::constructors::pick;
 use crate::passes::rewriter::Rewriter;
 use crate::passes::scalar_computation::{is_plain, vectorize};
-use crate::shape::{ArrayShape, Dims, ElementType};
+use crate::shape::{ArrayShape, Dims, ElementType, other_dimensions};
 
 pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<Id> {
     let operands = &instruction.operands;

@@ -13,7 +13,7 @@ use crate::hlo::{
     Computation, DotDimensions, Gather, HloModule, Instruction, InstructionId, Op, PadDimension,
     Scatter, WindowDimension,
 };
-use crate::shape::{Dims, ElementType};
+use crate::shape::{Dims, ElementType, other_dimensions};
 
 type Coordinates = Rc<[Index]>;
 
@@ -107,12 +107,9 @@ fn result_dims(instruction: &Instruction) -> &[usize] {
 
 /// The dimensions of a scatter's updates, in the order that applies one whole window at a time.
 fn scatter_order(scatter: &Scatter, rank: usize) -> impl Iterator<Item = usize> {
-    others(rank, &scatter.update_window_dims).chain(scatter.update_window_dims.iter().copied())
-}
-
-/// The dimensions below `rank` that are not listed.
-fn others(rank: usize, listed: &[usize]) -> impl Iterator<Item = usize> {
-    (0..rank).filter(|dimension| !listed.contains(dimension))
+    other_dimensions(rank, &scatter.update_window_dims)
+        .into_iter()
+        .chain(scatter.update_window_dims.iter().copied())
 }
 
 struct Resolver<'m> {
@@ -338,10 +335,15 @@ impl Resolver<'_> {
 
     fn gather(&mut self, instruction: &Instruction, gather: &Gather, at: &[Index]) -> Vec<Index> {
         let dims = self.body.operand_dims(instruction, 0);
-        let batch: Vec<_> = others(at.len(), &gather.offset_dims).map(|d| at[d].clone()).collect();
+        let batch: Vec<_> = other_dimensions(at.len(), &gather.offset_dims)
+            .into_iter()
+            .map(|d| at[d].clone())
+            .collect();
         let mut source = vec![Index::default(); dims.len()];
         let hidden = [&gather.collapsed_slice_dims[..], &gather.operand_batching_dims].concat();
-        for (dimension, &from) in others(dims.len(), &hidden).zip(&gather.offset_dims) {
+        for (dimension, &from) in
+            other_dimensions(dims.len(), &hidden).into_iter().zip(&gather.offset_dims)
+        {
             source[dimension] = at[from].clone();
         }
         let vector_dimension = gather.index_vector_dim;
@@ -372,7 +374,7 @@ impl Resolver<'_> {
         let mut target = vec![Index::default(); dims.len()];
         let mut window = vec![1; dims.len()];
         let hidden = [&scatter.inserted_window_dims[..], &scatter.input_batching_dims].concat();
-        for (position, dimension) in others(dims.len(), &hidden).enumerate() {
+        for (position, dimension) in other_dimensions(dims.len(), &hidden).into_iter().enumerate() {
             target[dimension] = in_window[position].clone();
             window[dimension] = update_dims[scatter.update_window_dims[position]];
         }

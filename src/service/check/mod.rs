@@ -187,10 +187,7 @@ impl Probe for StepChecker<'_> {
         };
         let is_step = !op.has_side_effect()
             && !matches!(op, Op::Constant(_) | Op::Tuple | Op::CustomCall(_))
-            && !matches!(
-                op,
-                Op::While { .. } | Op::Conditional { .. } | Op::Call { .. } | Op::Fusion { .. }
-            );
+            && !op.delegates();
         is_step
             && shape.is_static()
             && operands.iter().all(is_static_array)

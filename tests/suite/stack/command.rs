@@ -198,3 +198,65 @@ fn the_example_model_runs_on_its_checkpoint() {
     let rows = saved.as_slice::<f32>().unwrap().chunks(3);
     assert!(rows.map(|row| row.iter().position(|&p| p > 0.9)).eq([0, 0, 1, 1, 2, 2].map(Some)));
 }
+
+#[test]
+fn profile_prints_a_table_or_json_and_writes_a_trace() {
+    let folder = Folder::new(STEP);
+    for backend in BACKENDS {
+        let line = format!("profile module.hlo --random --repeats 2 --backend {backend}");
+        let table = folder.hlojit(&format!("{line} --top 1 --trace trace.json")).stdout;
+        assert!(table.contains("GFLOP/s") && table.contains(" more"), "{table}");
+        assert!(fs::read_to_string(folder.path("trace.json")).unwrap().contains("traceEvents"));
+        let json: serde_json::Value =
+            folder.hlojit(&format!("{line} --json")).stdout.parse().unwrap();
+        let kernels = json["kernels"].as_array().unwrap();
+        assert!(kernels.iter().any(|kernel| kernel["instructions"][0] == "square"), "{json}");
+        assert!(kernels.iter().all(|kernel| kernel["seconds"].is_f64()), "{json}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_perf_map_names_the_kernels() {
+    let folder = Folder::new("HloModule m ENTRY e { x = f32[99] parameter(0) ROOT y = tanh(x) }");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_hlojit"));
+    command.args("run module.hlo --random --perf-map --out out.npz".split(' '));
+    let mut child = command.current_dir(&folder.0).spawn().unwrap();
+    assert!(child.wait().unwrap().success());
+    let path = format!("/tmp/perf-{}.map", child.id());
+    let map = fs::read_to_string(&path).unwrap();
+    fs::remove_file(path).unwrap();
+    let line = map.lines().find(|line| line.ends_with(" y")).expect(&map);
+    let [address, size, name, _] = line.split(' ').collect::<Vec<_>>()[..] else {
+        panic!("{line}")
+    };
+    assert!([address, size].iter().all(|text| u64::from_str_radix(text, 16).unwrap() > 0));
+    assert!(name.starts_with("m::kernel"), "{line}");
+}
+
+#[test]
+fn the_module_is_dumped_after_each_pass_that_changes_it() {
+    let folder = Folder::new("ENTRY e { x = f32[4] parameter(0) y = tanh(x) ROOT z = abs(y) }");
+    assert_eq!(folder.hlojit("run module.hlo args.npz --dump-to d --dump-passes").code, 0);
+    let mut paths = fs::read_dir(folder.path("d")).unwrap().map(|entry| entry.unwrap().path());
+    let fused = paths.find(|path| path.to_string_lossy().ends_with(".after_fusion.txt")).unwrap();
+    assert!(HloModule::from_file(fused).unwrap().to_string().contains("kind=kLoop"));
+}
+
+#[test]
+fn ordinary_mistakes_are_named() {
+    let folder = Folder::new(NEGATE);
+    folder.fails("run args.npz module.hlo", "the module must come first");
+    folder.fails("run module.hlo", "or --random");
+    assert!(folder.hlojit("run module.hlo args.npz --out r.npy").stderr.contains(".npz archive"));
+    let unmarked = NEGATE.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for (contents, words) in [
+        (format!("WARNING: no GPU\n{NEGATE}").into_bytes(), "1:1: expected a module"),
+        (format!("{NEGATE}\nNone\n").into(), "3:1: expected a computation, or the end"),
+        (NEGATE.replace("  ", "\u{a0}").into(), "found the character U+00A0"),
+        (unmarked, "byte-order mark"),
+    ] {
+        fs::write(folder.path("saved.hlo"), contents).unwrap();
+        folder.fails("run saved.hlo args.npz", words);
+    }
+}

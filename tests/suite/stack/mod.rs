@@ -7,6 +7,7 @@ mod donation;
 mod dynamic;
 mod embedding;
 mod execution;
+mod profile;
 mod service;
 mod steady_state;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use hlojit::{
     ALLOCATION_ALIGNMENT, ArrayLiteral, ArrayView, Backend, BackendKind, CompileOptions,
-    DeviceMemoryAllocator, GuardPageAllocator, HloModule, InstructionSet, Literal, Result,
+    DeviceMemoryAllocator, HloModule, InstructionSet, Literal, Result,
 };
 
 pub use self::agreement::{Slack, difference};
@@ -32,7 +32,7 @@ pub fn run_guarded(
     arguments: &[Literal],
     options: CompileOptions,
 ) -> Result<Literal> {
-    let backend = Backend::new(options).with_allocator(Arc::new(GuardPageAllocator::default()));
+    let backend = Backend::new(options).with_allocator(guard_page_allocator());
     let copies: Vec<_> = arguments.iter().flat_map(Literal::leaves).map(GuardedCopy::new).collect();
     let views = copies
         .iter()
@@ -46,6 +46,10 @@ pub fn run_guarded(
     result.to_literal()
 }
 
+fn guard_page_allocator() -> Arc<dyn DeviceMemoryAllocator> {
+    Backend::new(CompileOptions::new().with_guard_pages(true)).memory_allocator().clone()
+}
+
 /// An array's bytes, at the very end of a block.
 struct GuardedCopy<'a> {
     original: &'a ArrayLiteral,
@@ -57,7 +61,7 @@ impl<'a> GuardedCopy<'a> {
     fn new(original: &'a ArrayLiteral) -> Self {
         let bytes = original.bytes();
         let size = bytes.len().max(1).next_multiple_of(ALLOCATION_ALIGNMENT);
-        let block = GuardPageAllocator::default().allocate(0, size).unwrap();
+        let block = guard_page_allocator().allocate(0, size).unwrap();
         // SAFETY: the block is new, and has room for the bytes.
         unsafe { block.as_ptr().add(size - bytes.len()).copy_from(bytes.as_ptr(), bytes.len()) };
         Self { original, block, size }
@@ -73,6 +77,6 @@ impl<'a> GuardedCopy<'a> {
 impl Drop for GuardedCopy<'_> {
     fn drop(&mut self) {
         // SAFETY: the block came from such an allocator, with this size.
-        unsafe { GuardPageAllocator::default().deallocate(0, self.block, self.size) }
+        unsafe { guard_page_allocator().deallocate(0, self.block, self.size) }
     }
 }
