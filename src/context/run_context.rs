@@ -1,5 +1,6 @@
 //! The state of one execution.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use hlojit_runtime::Workers;
@@ -60,10 +61,14 @@ impl<'a> RunContext<'a> {
 
     /// `rng-get-and-update-state`: returns the state, and then adds `delta` to it.
     pub(crate) fn next_rng_state(&self, delta: i64) -> u128 {
-        let state = self.rng_state.unwrap_or(&self.own_rng_state);
-        let mut state = state.0.lock().unwrap_or_else(PoisonError::into_inner);
+        /// XLA's first state.
+        const FIRST: u128 = 0x7012395;
+        let states = self.rng_state.unwrap_or(&self.own_rng_state);
+        let mut states = states.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let device = u64::from(self.replica_id) << 32 | u64::from(self.partition_id);
+        let state = states.entry(device).or_insert(u128::from(device) << 64 | FIRST);
         let next = state.wrapping_add_signed(delta.into());
-        std::mem::replace(&mut state, next)
+        std::mem::replace(state, next)
     }
 
     fn feeds(&self, operation: &str) -> Result<&'a Feeds> {
@@ -73,13 +78,7 @@ impl<'a> RunContext<'a> {
     }
 }
 
-/// The counter behind `rng`, which goes on from one execution to the next.
-#[derive(Debug)]
-pub(crate) struct RngState(Mutex<u128>);
-
-impl Default for RngState {
-    /// XLA's first state.
-    fn default() -> Self {
-        Self(Mutex::new(0x7012395))
-    }
-}
+/// The counters behind `rng`, which go on from one execution to the next. Each device has its own,
+/// since devices would race for a shared one.
+#[derive(Debug, Default)]
+pub(crate) struct RngState(Mutex<BTreeMap<u64, u128>>);

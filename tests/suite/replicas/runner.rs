@@ -103,3 +103,18 @@ fn a_shard_map_that_is_not_partitioned_says_how_to_get_a_dump() {
         );
     }
 }
+
+#[test]
+fn each_device_draws_its_own_random_numbers_and_the_same_on_every_run() {
+    let entry = "ENTRY main { ROOT state = u64[2] rng-get-and-update-state(), delta=5 }";
+    let expected = [0, 1, 1 << 32, 1 << 32 | 1u64].map(|device| array(&[2], &[0x7012395, device]));
+    for options in options() {
+        let module = module(", replica_count=2, num_partitions=2", entry);
+        let outputs =
+            HloRunner::new(options).execute_replicated(module, &[&[]], &ReplicatedOptions::new());
+        assert_eq!(
+            Vec::from_iter(outputs.unwrap().into_iter().map(|output| output.result)),
+            expected
+        );
+    }
+}
