@@ -4,7 +4,7 @@ use hlojit::ElementType;
 
 use super::Step;
 use super::choices::Choices;
-use super::program::{Computation, Form, Instruction, Program};
+use super::program::{Computation, Form, Instruction, Program, is_collective};
 use super::value::{Trust, TypeFacts, Value, braces, list, shape_text};
 
 /// The computation that is being built.
@@ -16,6 +16,12 @@ pub struct Scope {
     pub depth: usize,
     /// The counter, if it is a loop's body.
     pub counter: Option<Value>,
+    /// Whether devices may differ in how often they get here, so that they must not meet.
+    pub may_diverge: bool,
+    /// The token of the latest feed.
+    pub token: Option<usize>,
+    /// The instructions that run though nothing uses them.
+    pub effects: Vec<usize>,
     parameters: Vec<usize>,
 }
 
@@ -51,7 +57,13 @@ impl Builder<'_> {
         };
         let attributes = callees.iter().enumerate().fold(attributes.to_owned(), name);
         let (opcode, operands, callees) = (opcode.to_owned(), operands.to_vec(), callees.to_vec());
-        self.push(shape, Form::Operation { opcode, operands, attributes, callees })
+        let has_effect = matches!(&opcode[..], "rng" | "infeed" | "outfeed")
+            || is_collective(&opcode) && !opcode.ends_with("-start")
+            || attributes.contains("has_side_effect")
+            || callees.iter().any(|&callee| !self.program.computations[callee].effects.is_empty());
+        let id = self.push(shape, Form::Operation { opcode, operands, attributes, callees });
+        self.scope.effects.extend(has_effect.then_some(id));
+        id
     }
 
     /// Records what is known of an instruction's array.
@@ -191,11 +203,12 @@ impl Builder<'_> {
 
     /// Adds a computation, whose root `build` returns, and gives its number.
     pub fn computation(&mut self, build: impl FnOnce(&mut Self) -> usize) -> usize {
-        let inner = Scope { depth: self.scope.depth + 1, ..Scope::default() };
+        let (depth, may_diverge) = (self.scope.depth + 1, self.scope.may_diverge);
+        let inner = Scope { depth, may_diverge, ..Scope::default() };
         let outer = std::mem::replace(&mut self.scope, inner);
         let root = build(self);
-        let parameters = std::mem::replace(&mut self.scope, outer).parameters;
-        self.program.computations.push(Computation { parameters, root });
+        let Scope { parameters, effects, .. } = std::mem::replace(&mut self.scope, outer);
+        self.program.computations.push(Computation { parameters, effects, root });
         self.program.computations.len() - 1
     }
 

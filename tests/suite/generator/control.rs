@@ -60,17 +60,33 @@ impl Builder<'_> {
         state.iter().enumerate().map(next).collect()
     }
 
-    fn offer(&mut self, mut results: Vec<Value>) -> Option<Value> {
+    /// Offers all of `results` to later steps, and the first most.
+    pub fn offer(&mut self, mut results: Vec<Value>) -> Option<Value> {
         results.reverse();
         let first = results.pop();
         self.scope.pool.extend(results);
         first
     }
 
+    /// A loop inside `depth` computations runs at most once more than this.
+    pub fn most_iterations(&self, depth: usize) -> i64 {
+        if self.elements > 1000 || depth > 0 { 4 } else { 20 }
+    }
+
     pub fn while_loop(&mut self) -> Option<Value> {
-        let (mut values, mut invariants) = self.state()?;
+        let (values, invariants) = self.state()?;
+        self.looped(values, invariants, Self::next_state)
+    }
+
+    /// A counted loop whose state starts as `values`, and stays as `invariants` describe it.
+    pub fn looped(
+        &mut self,
+        mut values: Vec<Value>,
+        mut invariants: Vec<Value>,
+        next_state: impl FnOnce(&mut Self, &[Value]) -> Vec<Value>,
+    ) -> Option<Value> {
         let ty = self.choose.weighted(&[(8, S32), (3, S64), (1, U32), (1, S8)]);
-        let most = if self.elements > 1000 || self.scope.depth > 0 { 4 } else { 20 };
+        let most = self.most_iterations(self.scope.depth);
         let (first, stride) = (self.choose.pick(&[0, 0, 1, 5]), self.choose.pick(&[1, 1, 1, 2, 7]));
         let limit = first + self.choose.pick(&[3, 2, 1, 0, most, most - 1]);
         values.push(self.splat(ty, &[], first));
@@ -86,6 +102,7 @@ impl Builder<'_> {
 
         let (direction, has_constant_limit) =
             (self.choose.pick(&["LT", "LT", "LE"]), !self.choose.one_in(2));
+        let may_stop_early = self.choose.one_in(5);
         let condition = self.computation(|this| {
             let tuple = this.parameter(shape.clone());
             let state = this.unpack(tuple, &invariants);
@@ -95,7 +112,7 @@ impl Builder<'_> {
                 state[carried + 1].clone()
             };
             let more = this.compare(&state[carried], direction, &limit);
-            if !this.choose.one_in(5) {
+            if !may_stop_early {
                 return more.id;
             }
             let flags = this.predicate(&state[0]);
@@ -106,7 +123,8 @@ impl Builder<'_> {
             let tuple = this.parameter(shape.clone());
             let state = this.unpack(tuple, &invariants);
             this.scope.counter = Some(state[carried].clone());
-            let mut next = this.next_state(&state[..carried]);
+            this.scope.may_diverge |= may_stop_early || !has_constant_limit;
+            let mut next = next_state(this, &state[..carried]);
             let stride = this.splat(ty, &[], stride);
             next.extend([
                 this.each("add", &[&state[carried], &stride], Trust::BITS),
@@ -133,6 +151,7 @@ impl Builder<'_> {
             self.computation(|this| {
                 let tuple = this.parameter(shape.clone());
                 let state = this.unpack(tuple, &invariants);
+                this.scope.may_diverge = true;
                 let next = this.next_state(&state);
                 this.pack(&next)
             })
@@ -158,11 +177,13 @@ impl Builder<'_> {
                 several => this.pack(several),
             }
         });
-        let (opcode, attributes, times) = self.choose.pick(&[
+        let ways = [
             ("call", "to_apply=$0", 1),
             ("call", "to_apply=$0", 2),
             ("fusion", "kind=kLoop, calls=$0", 1),
-        ]);
+        ];
+        let may_fuse = self.program.computations[callee].effects.is_empty();
+        let (opcode, attributes, times) = self.choose.pick(&ways[..2 + usize::from(may_fuse)]);
         for _ in 0..times {
             values = self.variadic(&invariants, opcode, &values, attributes, &[callee]);
         }

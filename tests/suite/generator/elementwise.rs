@@ -115,6 +115,11 @@ impl Builder<'_> {
             ],
         };
         let opcode = self.choose.pick(opcodes);
+        self.combined_by(opcode, a, b)
+    }
+
+    /// This binary operation, on operands that are made small where it must be exact.
+    pub fn combined_by(&mut self, opcode: &str, a: &Value, b: &Value) -> Option<Value> {
         if a.ty.is_whole() || matches!(opcode, "maximum" | "minimum") {
             let trust = a.trust.or(b.trust);
             return Some(self.each(opcode, &[a, b], trust.computed(trust.bound)));

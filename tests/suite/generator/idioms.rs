@@ -2,7 +2,7 @@
 
 use hlojit::ElementType::*;
 
-use super::builder::Builder;
+use super::builder::{Builder, like};
 use super::elementwise::within_ulps;
 use super::reductions::Reduction;
 use super::value::{Trust, TypeFacts, Value, braces, list, others, picked, shape_text};
@@ -113,7 +113,7 @@ impl Builder<'_> {
 
         for _ in 0..self.choose.below(4) {
             let (mut dims, along) = (x.dims.clone(), self.choose.below(x.rank()));
-            x = match self.choose.below(7) {
+            x = match self.choose.below(8) {
                 0 => self.each("multiply", &[&x, &x], Trust::BITS),
                 1 => self.moved(&dims, "reverse", &[&x], &format!("dimensions={{{along}}}")),
                 2 => {
@@ -156,6 +156,7 @@ impl Builder<'_> {
                     live = 0;
                     self.moved(&[x.count()], "reshape", &[&x], "")
                 }
+                7 => self.padded_and_cut(&x),
                 _ => self.each("not", &[&x], Trust::BITS),
             };
             self.make_dynamic(&x, live);
@@ -170,6 +171,17 @@ impl Builder<'_> {
             )),
             _ => self.output(x),
         }
+    }
+
+    /// The same dynamic array, by way of a static one and its sizes.
+    fn padded_and_cut(&mut self, x: &Value) -> Value {
+        let mut parts = vec![like(x.ty, &x.dims, x.trust)];
+        parts.resize(1 + x.rank(), like(S32, &[], Trust::BITS));
+        let [pad, cut] = ["PadToStatic", "SliceToDynamic"]
+            .map(|target| format!("custom_call_target={target:?}"));
+        let parts = self.variadic(&parts, "custom-call", std::slice::from_ref(x), &pad, &[]);
+        parts.iter().for_each(|part| self.pin(part));
+        self.moved(&x.dims, "custom-call", &Vec::from_iter(&parts), &cut)
     }
 
     fn make_dynamic(&mut self, value: &Value, live: usize) {

@@ -6,13 +6,16 @@
 
 mod builder;
 mod choices;
+mod collectives;
 mod control;
 mod data;
 mod differential;
+mod effects;
 mod elementwise;
 mod idioms;
 mod indexing;
 mod movement;
+mod networks;
 mod operands;
 mod products;
 mod program;
@@ -34,10 +37,14 @@ const MAX_STEPS: usize = 40;
 const SIZES: [(usize, usize); 7] =
     [(7, 6), (10, 16), (16, 90), (14, 400), (12, 5000), (3, 40_000), (2, 260_000)];
 
+/// Numbers of replicas and of partitions.
+const DEVICES: [(usize, [usize; 2]); 5] =
+    [(56, [1, 1]), (2, [2, 1]), (1, [3, 1]), (2, [4, 1]), (2, [2, 2])];
+
 /// Adds instructions, and returns a value for later steps unless it found no way to.
 type Step = fn(&mut Builder) -> Option<Value>;
 
-const STEPS: [(usize, Step); 40] = [
+const STEPS: [(usize, Step); 46] = [
     (28, |b| b.binary()),
     (8, |b| b.unary()),
     (6, |b| b.with_constants()),
@@ -71,7 +78,13 @@ const STEPS: [(usize, Step); 40] = [
     (12, |b| b.dot()),
     (4, |b| b.convolution()),
     (3, |b| [Builder::fft, Builder::linear_algebra, Builder::batch_norm][b.choose.below(3)](b)),
+    (6, |b| b.layers()),
+    (3, |b| b.recurrence()),
     (1, |b| b.random_bits()),
+    (2, |b| b.random_numbers()),
+    (2, |b| b.infeed()),
+    (2, |b| b.outfeed()),
+    (4, |b| b.custom_call()),
     (11, |b| b.while_loop()),
     (5, |b| b.conditional()),
     (3, |b| b.call()),
@@ -105,15 +118,21 @@ pub fn generate(bytes: &[u8]) -> Program {
     let rarity = choose.pick(&[1, 3, 8, 8]);
     let mut steps: Vec<_> = STEPS.into_iter().filter(|_| choose.below(rarity) == 0).collect();
     steps.push(choose.weighted(&STEPS.map(|step| (step.0, step))));
-    let program = Program { strict, aliased, seed, ..Program::default() };
+    let devices = choose.weighted(&DEVICES);
+    if devices != [1, 1] {
+        let others: usize = steps.iter().map(|(weight, _)| weight).sum();
+        steps.push((others.div_ceil(2), |b| b.collective()));
+    }
+    let program = Program { strict, aliased, seed, devices, ..Program::default() };
     let mut builder =
         Builder { choose, program, scope: Scope::default(), elements, main_type, steps };
     builder.take_steps(MAX_STEPS);
 
+    builder.program.effects = std::mem::take(&mut builder.scope.effects);
     // Whatever nothing uses is a result, and sometimes also what something does.
     let pool = std::mem::take(&mut builder.scope.pool);
     for value in pool.iter().rev() {
-        if !builder.program.entry().contains(&value.id) {
+        if !builder.program.needed().contains(&value.id) {
             builder.program.outputs.push(value.clone());
         }
     }

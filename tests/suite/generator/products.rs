@@ -11,7 +11,16 @@ use super::value::{Trust, TypeFacts, Value, braces, list, others, picked, positi
 const MAX_WORK: usize = 20_000_000;
 
 impl Builder<'_> {
-    /// Two factors whose sums of `depth` products are exact, and the description of those sums.
+    /// Any value, but often a constant, as a network's weights may be.
+    pub fn second_factor(&mut self, ty: ElementType, dims: &[usize]) -> Value {
+        if ty != Pred && self.choose.one_in(3) {
+            self.weights(ty, dims)
+        } else {
+            self.operand(ty, dims)
+        }
+    }
+
+    /// `a`, and something to multiply it by, as `exact_factors` gives them.
     fn factors(
         &mut self,
         a: &Value,
@@ -22,17 +31,27 @@ impl Builder<'_> {
         let b = if a.dims == b_dims && self.choose.one_in(4) {
             a.clone()
         } else {
-            self.operand(a.ty, b_dims)
+            self.second_factor(a.ty, b_dims)
         };
+        self.exact_factors(&a, &b, depth)
+    }
+
+    /// Two factors whose sums of `depth` products are exact, and the description of those sums.
+    pub fn exact_factors(
+        &mut self,
+        a: &Value,
+        b: &Value,
+        depth: usize,
+    ) -> (Value, Value, ElementType, Trust) {
         if a.ty.is_whole() {
             let ty = if a.ty.bits() < 32 && self.choose.one_in(2) { S32 } else { a.ty };
-            return (a, b, ty, Trust::BITS);
+            return (a.clone(), b.clone(), ty, Trust::BITS);
         }
         let terms = depth.max(1) as f64 * if a.ty.is_complex_float() { 4.0 } else { 1.0 };
         let widens = a.ty.is_narrow() && (a.ty.exact_limit() < terms || self.choose.one_in(2));
         let ty = if widens { F32 } else { a.ty };
         let each = (ty.exact_limit() / terms).sqrt();
-        let (a, b) = (self.tamed(&a, each), self.tamed(&b, each));
+        let (a, b) = (self.tamed(a, each), self.tamed(b, each));
         let trust = Trust::sum(terms * a.trust.bound.max(1.0) * b.trust.bound.max(1.0));
         (a, b, ty, trust)
     }
@@ -83,7 +102,9 @@ impl Builder<'_> {
             format!("lhs_{role}_dims={}, rhs_{role}_dims={}", braces(left), braces(right))
         };
         let operands = if swapped { [&b, &a] } else { [&a, &b] };
-        Some(self.op((ty, &dims, trust), "dot", &operands, &list(lists.iter().map(text), ", ")))
+        let product =
+            self.op((ty, &dims, trust), "dot", &operands, &list(lists.iter().map(text), ", "));
+        if self.choose.one_in(4) { self.finished(product) } else { Some(product) }
     }
 
     pub fn convolution(&mut self) -> Option<Value> {
@@ -91,10 +112,13 @@ impl Builder<'_> {
         let groups = self.choose.weighted(&[(6, 1), (2, 2), (1, 3), (1, 8)]);
         let (batch_groups, feature_groups) =
             if self.choose.one_in(4) { (groups, 1) } else { (1, groups) };
-        let most = (self.elements as f64).powf(0.3) as usize;
+        // Enough features fill the routine's tiles, whatever the size of the program's other arrays.
+        let is_wide = self.choose.one_in(3);
+        let elements = if is_wide { self.elements.max(4000) } else { self.elements };
+        let most = if is_wide { 70 / groups } else { (elements as f64).powf(0.3) as usize };
         let (batch, depth, features) =
             (self.choose.between(1, 3), self.choose.size(most), self.choose.size(most) * groups);
-        let room = self.elements / (batch * features.max(depth * groups));
+        let room = elements / (batch * features.max(depth * groups));
         let side = (room as f64).powf(1.0 / spatial.max(1) as f64) as usize + 1;
         let base: Vec<usize> =
             (0..spatial).map(|_| side - self.choose.below(side / 2 + 1)).collect();
@@ -123,7 +147,7 @@ impl Builder<'_> {
         let (labels, dims) = arrange(('b', batch), &places, ('f', features));
         let terms = depth * taps.iter().product::<usize>();
         if dims.iter().product::<usize>() * terms > MAX_WORK
-            || self.elements > 1000 && !self.fits(&dims)
+            || elements > 1000 && dims.iter().product::<usize>() > 2 * elements
         {
             return None;
         }
@@ -141,7 +165,12 @@ impl Builder<'_> {
             "{window}dim_labels={input_labels}_{kernel_labels}->{labels}, \
              feature_group_count={feature_groups}, batch_group_count={batch_groups}"
         );
-        Some(self.op((ty, &dims, trust), "convolution", &[&input, &kernel], &attributes))
+        let product = self.op((ty, &dims, trust), "convolution", &[&input, &kernel], &attributes);
+        if self.choose.one_in(2) && self.choose.next_step() {
+            self.finished(product)
+        } else {
+            Some(product)
+        }
     }
 
     pub fn fft(&mut self) -> Option<Value> {
@@ -237,23 +266,5 @@ impl Builder<'_> {
             self.output(result);
         }
         None
-    }
-
-    pub fn random_bits(&mut self) -> Option<Value> {
-        let (algorithm, words) =
-            self.choose.pick(&[("three_fry", 2), ("philox", 3), ("philox", 2), ("default", 2)]);
-        let (ty, dims) = (self.choose.pick(&[U32, U64, U8, U16]), self.any_dims());
-        let state = self.operand(U64, &[words]);
-        let results = [state.clone(), like(ty, &dims, Trust::BITS)];
-        let mut results = self.variadic(
-            &results,
-            "rng-bit-generator",
-            &[state],
-            &format!("algorithm=rng_{algorithm}"),
-            &[],
-        );
-        let bits = results.pop();
-        self.scope.pool.extend(results);
-        bits
     }
 }

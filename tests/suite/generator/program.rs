@@ -34,7 +34,23 @@ pub enum Form {
 #[derive(Clone, Debug)]
 pub struct Computation {
     pub parameters: Vec<usize>,
+    /// The instructions that run though nothing uses them.
+    pub effects: Vec<usize>,
     pub root: usize,
+}
+
+/// What each device is fed: `count` times these arrays, or a tuple of them if there are several.
+#[derive(Clone, Debug, Default)]
+pub struct Infeed {
+    pub arrays: Vec<Value>,
+    pub count: usize,
+}
+
+/// Whether an operation depends on there being several devices.
+pub fn is_collective(opcode: &str) -> bool {
+    opcode.starts_with("all-")
+        || opcode.starts_with("collective-")
+        || matches!(opcode, "reduce-scatter" | "replica-id" | "partition-id")
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,6 +59,11 @@ pub struct Program {
     /// Each after those that it calls. The entry is not among them.
     pub computations: Vec<Computation>,
     pub outputs: Vec<Value>,
+    /// The entry's instructions that run though nothing uses them.
+    pub effects: Vec<usize>,
+    pub infeed: Infeed,
+    /// The numbers of replicas and of partitions.
+    pub devices: [usize; 2],
     /// Whether the JIT must round every operation, as `--strict` asks.
     pub strict: bool,
     /// Whether results live in the buffers of arguments of their shape.
@@ -65,7 +86,22 @@ impl Program {
     }
 
     pub fn entry(&self) -> BTreeSet<usize> {
+        self.reached(
+            self.outputs.iter().map(|output| output.id).chain(self.effects.iter().copied()),
+        )
+    }
+
+    /// The instructions that the results depend on.
+    pub fn needed(&self) -> BTreeSet<usize> {
         self.reached(self.outputs.iter().map(|output| output.id))
+    }
+
+    pub fn device_count(&self) -> usize {
+        self.devices.iter().product()
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.device_count() > 1
     }
 
     fn parameters(&self) -> Vec<(&Value, Data)> {
@@ -78,11 +114,27 @@ impl Program {
         self.entry().into_iter().filter_map(argument).collect()
     }
 
-    pub fn arguments(&self) -> Vec<Literal> {
-        let make = |(value, data): (&Value, Data)| {
-            data::array(value.ty, &value.dims, data, self.seed << 16 | value.id as u64).into()
-        };
+    fn array(&self, like: &Value, data: Data, device: usize, number: usize) -> Literal {
+        let seed = (device as u64) << 40 | self.seed << 16 | number as u64;
+        data::array(like.ty, &like.dims, data, seed).into()
+    }
+
+    pub fn arguments(&self, device: usize) -> Vec<Literal> {
+        let make = |(value, data): (&Value, Data)| self.array(value, data, device, value.id);
         self.parameters().into_iter().map(make).collect()
+    }
+
+    /// The values in a device's infeed, in order.
+    pub fn fed_values(&self, device: usize) -> impl Iterator<Item = Literal> {
+        (0..self.infeed.count).map(move |number| {
+            let array = |like: &Value| {
+                self.array(like, Data::Between(0, like.trust.bound as i64), device, number)
+            };
+            match &self.infeed.arrays[..] {
+                [only] => array(only),
+                several => Literal::Tuple(several.iter().map(array).collect()),
+            }
+        })
     }
 
     /// Puts an argument in place of one of the entry's instructions, if that is sound.
@@ -111,11 +163,17 @@ impl Program {
 
         let mut sections = vec![format!("ENTRY main {{\n{entry}}}\n")];
         while let Some(number) = used.pop_last() {
-            let Computation { parameters, root } = &self.computations[number];
-            let ids = self.reached(parameters.iter().copied().chain([*root]));
+            let Computation { parameters, effects, root } = &self.computations[number];
+            let ids = self.reached(parameters.iter().chain(effects).chain([root]).copied());
             sections.push(format!("f{number} {{\n{}}}\n", self.body(&ids, Some(*root), &mut used)));
         }
-        sections.push(format!("HloModule generated{}\n", self.aliases()));
+        let devices = match self.devices {
+            [1, 1] => String::new(),
+            [replicas, partitions] => {
+                format!(", replica_count={replicas}, num_partitions={partitions}")
+            }
+        };
+        sections.push(format!("HloModule generated{devices}{}\n", self.aliases()));
         list(sections.iter().rev(), "\n")
     }
 

@@ -177,15 +177,19 @@ impl Builder<'_> {
 
     /// Combines each element with reductions of its row, as softmax and normalizations do.
     pub fn normalize(&mut self) -> Option<Value> {
-        let mut x = self.pick_array();
+        let x = self.pick_array();
         let dimensions = self.reduced_dimensions(x.rank());
+        self.normalized(x, &dimensions)
+    }
+
+    pub fn normalized(&mut self, mut x: Value, dimensions: &[usize]) -> Option<Value> {
         for _ in 0..self.choose.between(1, 2) {
-            let totals = self.reduced(&x, &dimensions);
+            let totals = self.reduced(&x, dimensions);
             if self.choose.one_in(3) {
                 self.scope.pool.push(totals.clone());
             }
             let totals = self.converted(&totals, x.ty);
-            let spread = self.broadcast(&totals, &x.dims, &others(x.rank(), &dimensions));
+            let spread = self.broadcast(&totals, &x.dims, &others(x.rank(), dimensions));
             x = self.combined(&x, &spread)?;
         }
         Some(x)
@@ -298,9 +302,12 @@ impl Builder<'_> {
         let mut dims = x.dims.clone();
         let k = dims.pop().map(|length| self.choose.size(length).min(length))?;
         dims.push(k);
-        let attributes = format!("k={k}, largest={}", !self.choose.one_in(3));
+        let (opcode, attributes) = match self.choose.below(4) {
+            3 => ("custom-call", r#"custom_call_target="TopK""#.to_owned()),
+            choice => ("topk", format!("k={k}, largest={}", choice < 2)),
+        };
         let results = [like(x.ty, &dims, x.trust), like(S32, &dims, Trust::BITS)];
-        let mut results = self.variadic(&results, "topk", &[x], &attributes, &[]);
+        let mut results = self.variadic(&results, opcode, &[x], &attributes, &[]);
         let indices = results.pop();
         self.scope.pool.extend(results);
         indices

@@ -52,7 +52,7 @@ fn simplify_bytes(mut bytes: Vec<u8>, fails: &mut dyn FnMut(&[u8]) -> bool) -> V
     bytes
 }
 
-/// Drops results, takes earlier values for results, and puts arguments in place of instructions.
+/// Drops results and effects, takes earlier values for results, and puts arguments in place of instructions.
 fn simplify_entry(mut program: Program, fails: &mut dyn FnMut(&Program) -> bool) -> Program {
     for index in (0..program.outputs.len()).rev() {
         let mut fewer = program.clone();
@@ -60,6 +60,17 @@ fn simplify_entry(mut program: Program, fails: &mut dyn FnMut(&Program) -> bool)
         if fails(&fewer) {
             program = fewer;
         }
+    }
+    for index in (0..program.effects.len()).rev() {
+        let mut fewer = program.clone();
+        fewer.effects.remove(index);
+        if fails(&fewer) {
+            program = fewer;
+        }
+    }
+    let alone = Program { devices: [1, 1], ..program.clone() };
+    if program.is_replicated() && fails(&alone) {
+        program = alone;
     }
     let mut earlier = program.entry().into_iter().filter_map(|id| {
         let outputs = vec![program.instructions[id].value.clone()?];
