@@ -69,6 +69,7 @@ fn transform(
     let flip = |z: Complex64| if inverse { z.conj() } else { z };
     let divisor = if inverse { length as f64 } else { 1.0 };
     for_each_index(&picked(&dims, &others), |index| {
+        poll(workers)?;
         let start = lines.position(index);
         line.fill(Complex64::ZERO);
         (0..length).for_each(|k| line[k] = flip(values[start + k * step]));
@@ -91,7 +92,10 @@ impl Plan {
             if length.is_power_of_two() { length } else { (2 * length).next_power_of_two() };
         let table = |count: usize, half_turns: &dyn Fn(usize) -> f64| -> Result<Vec<Complex64>> {
             let mut table = filled(count, Complex64::ZERO)?;
-            (0..count).for_each(|k| table[k] = Complex64::cis(-PI * half_turns(k)));
+            for (k, entry) in table.iter_mut().enumerate() {
+                poll(workers)?;
+                *entry = Complex64::cis(-PI * half_turns(k));
+            }
             Ok(table)
         };
         let mut plan =

@@ -289,6 +289,9 @@ impl<T: FftNum + Pod> ColumnPass<T> {
                     [height, count],
                 );
                 for column in columns.chunks_mut(pitch) {
+                    if workers.check().is_err() {
+                        return;
+                    }
                     self.transform.process_with_scratch(&mut column[..height], scratch);
                 }
                 exchange::<_, false>(

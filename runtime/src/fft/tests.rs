@@ -1,6 +1,7 @@
 //! Transforms against the sums that define them.
 
 use std::f64::consts::TAU;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::*;
 use crate::testing::Random;
@@ -79,4 +80,85 @@ fn long_rows_use_the_workspace() {
     (impulses[0], impulses[length]) = (1.0, 1.0);
     let flat = vec![Complex::from(1.0); length + 2];
     assert_close(&transform(FftKind::RealForward, &[length], &impulses, flat.len()), &flat);
+}
+
+/// Stands for a long transform, during which the run is cancelled.
+struct Cancelling {
+    cancellation: Arc<Cancellation>,
+    calls: AtomicUsize,
+}
+
+impl rustfft::Length for Cancelling {
+    fn len(&self) -> usize {
+        8
+    }
+}
+
+impl rustfft::Direction for Cancelling {
+    fn fft_direction(&self) -> FftDirection {
+        FftDirection::Forward
+    }
+}
+
+type Points = [Complex<f64>];
+
+impl rustfft::Fft<f64> for Cancelling {
+    fn process_with_scratch(&self, _: &mut Points, _: &mut Points) {
+        self.calls.fetch_add(1, Ordering::Relaxed);
+        self.cancellation.cancel();
+    }
+
+    fn process_immutable_with_scratch(
+        &self,
+        _: &Points,
+        result: &mut Points,
+        scratch: &mut Points,
+    ) {
+        self.process_with_scratch(result, scratch);
+    }
+
+    fn process_outofplace_with_scratch(
+        &self,
+        _: &mut Points,
+        result: &mut Points,
+        scratch: &mut Points,
+    ) {
+        self.process_with_scratch(result, scratch);
+    }
+
+    fn get_inplace_scratch_len(&self) -> usize {
+        0
+    }
+
+    fn get_immutable_scratch_len(&self) -> usize {
+        0
+    }
+
+    fn get_outofplace_scratch_len(&self) -> usize {
+        0
+    }
+}
+
+#[test]
+fn no_row_or_column_is_begun_after_a_cancellation() {
+    for during_rows in [true, false] {
+        let cancellation = Arc::new(Cancellation::new());
+        let transform =
+            Arc::new(Cancelling { cancellation: cancellation.clone(), calls: 0.into() });
+        let mut plan = Plan::<f64>::new(FftKind::Forward, 1, &[8, GROUP_POINTS]);
+        if during_rows {
+            plan.row_transform = RowTransform::Complex(transform.clone(), None);
+        } else {
+            plan.column_passes[0].transform = transform.clone();
+        }
+        let input = vec![Complex::from(1f64); 8 * GROUP_POINTS];
+        let (mut result, mut workspace) = (input.clone(), vec![0u128; plan.workspace_bytes() / 16]);
+        let (result, workspace) = (result.as_mut_ptr().cast(), workspace.as_mut_ptr().cast());
+        // SAFETY: the arrays have the planned sizes.
+        let outcome = unsafe {
+            plan.run(input.as_ptr().cast(), result, workspace, &Workers::serial(&cancellation))
+        };
+        assert!(matches!(outcome, Err(Interrupted::Cancelled)));
+        assert_eq!(transform.calls.load(Ordering::Relaxed), 1);
+    }
 }
