@@ -38,10 +38,10 @@ pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Ex
         match options.backend() {
             BackendKind::Jit => jit::compile(module, common, options),
             BackendKind::Interpreter => {
-                let instructions = module.computations.iter().flat_map(|c| &c.instructions);
-                let largest = instructions.map(|i| total_bytes(i.shape.leaves())).max();
-                check_memory_limit(&module.name, largest.unwrap_or(0), options)?;
-                finish(InterpreterExecutable::new(module, common, options)?, options)
+                let program = InterpreterExecutable::new(module, common, options)?;
+                let needed = result_bytes.saturating_add(program.peak_bytes());
+                check_memory_limit(&program.common().name, needed, options)?;
+                finish(program, options)
             }
         }
     })

@@ -35,6 +35,11 @@ impl InterpreterExecutable {
         common.stopwatch.lap("preparation");
         Ok(Self { common, interpreter, kernel_numbers })
     }
+
+    /// What the interpreter allocates in place of an arena.
+    pub(super) fn peak_bytes(&self) -> usize {
+        self.interpreter.peak_bytes()
+    }
 }
 
 /// Makes a kernel of each instruction outside reducers and comparators, with its own span and counter.

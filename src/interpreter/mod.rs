@@ -12,6 +12,7 @@ mod elementwise;
 mod evaluator;
 mod fft;
 mod float;
+mod footprint;
 mod function;
 mod gather;
 mod integer;
@@ -71,6 +72,11 @@ impl Interpreter {
     pub(crate) fn new(module: HloModule, custom_calls: &CustomCalls) -> Result<Self> {
         let targets = CallTargets::resolve(&module, custom_calls)?;
         Ok(Self { side_effects: module.side_effects(), targets, module })
+    }
+
+    /// The most bytes that the values of a run take at once.
+    pub(crate) fn peak_bytes(&self) -> usize {
+        footprint::peak_bytes(&self.module, &self.side_effects)
     }
 
     /// Evaluates the entry. The caller has checked `arguments` against its parameters.

@@ -122,6 +122,21 @@ fn the_memory_limit_counts_results_and_intermediate_values() {
 }
 
 #[test]
+fn the_interpreter_holds_the_sum_of_its_live_values_to_the_memory_limit() {
+    // Twenty arrays of 100 kB, which are either all alive at once or two at a time.
+    let chain: String = (1..20).map(|n| format!("v{n} = negate(v{}); ", n - 1)).collect();
+    let sums: String = (0..19).map(|n| format!("v{} = add(v{}, v{n}); ", n + 20, n + 19)).collect();
+    let in_a_call = |body: &str| {
+        let body = format!("v0 = s32[25000] iota(), iota_dimension=0; {chain}{body}");
+        entry(&body).replace("ENTRY main", "f") + &entry("y = s32[25000] call(), to_apply=f")
+    };
+    let limited = || interpreter().with_memory_limit(400_000);
+    assert!(run(in_a_call("").as_bytes(), limited()).is_ok());
+    let error = run(in_a_call(&sums).as_bytes(), limited()).unwrap_err();
+    assert!(error.message().contains("needs at least 2200000 bytes"), "{error}");
+}
+
+#[test]
 fn input_at_the_limits_runs_on_a_small_stack() {
     let numbered =
         |count: usize, line: &dyn Fn(usize) -> String| (1..=count).map(line).collect::<String>();
