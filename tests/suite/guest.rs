@@ -47,7 +47,7 @@ fn alone(test: impl FnOnce()) {
     }
     let name = thread::current().name().unwrap().to_owned();
     let output = Command::new(env::current_exe().unwrap())
-        .args(["--exact", &name])
+        .args(["--include-ignored", "--exact", &name])
         .env(MARK, "1")
         .output()
         .unwrap();
@@ -145,6 +145,42 @@ fn the_thread_count_follows_the_affinity_mask() {
             libc::sched_setaffinity(0, size_of_val(&only_this), &only_this)
         };
         assert_eq!((status, CompileOptions::new().threads()), (0, 1));
+    });
+}
+
+/// The quota is read from files, which this test replaces with its own in a private mount namespace.
+#[test]
+#[ignore = "needs the right to mount a file system"]
+fn the_thread_count_follows_the_cpu_quota() {
+    alone(|| {
+        let (none, data) = (c"none".as_ptr(), std::ptr::null());
+        // SAFETY: the strings are terminated. Nothing is mounted unless the namespace is private.
+        unsafe {
+            assert_eq!(libc::unshare(libc::CLONE_NEWNS), 0);
+            assert_eq!(
+                libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_PRIVATE, data),
+                0
+            );
+            assert_eq!(
+                libc::mount(none, c"/sys/fs/cgroup".as_ptr(), c"tmpfs".as_ptr(), 0, data),
+                0
+            );
+        }
+        let groups = fs::read_to_string("/proc/self/cgroup").unwrap();
+        for group in groups.lines().filter_map(|line| line.rsplit(':').next()) {
+            // One processor's worth of time, in the files of both versions of the interface.
+            for (folder, file, text) in [
+                ("", "cgroup.controllers", "cpu"),
+                ("", "cpu.max", "100000 100000"),
+                ("/cpu", "cpu.cfs_quota_us", "100000"),
+                ("/cpu", "cpu.cfs_period_us", "100000"),
+            ] {
+                let folder = format!("/sys/fs/cgroup{folder}{group}");
+                fs::create_dir_all(&folder).unwrap();
+                fs::write(format!("{folder}/{file}"), text).unwrap();
+            }
+        }
+        assert_eq!(CompileOptions::new().threads(), 1);
     });
 }
 
