@@ -1,7 +1,7 @@
 //! Arithmetic on complex numbers, in `f64`, with C's branch cuts.
 
 use std::cmp::Ordering;
-use std::f64::consts::LN_2;
+use std::f64::consts::{FRAC_PI_2, LN_2};
 
 use num_complex::Complex64 as Complex;
 
@@ -38,7 +38,7 @@ pub(super) fn unary(op: UnaryOp) -> fn(Complex) -> Complex {
             let angle = acos(z);
             Complex::new(angle.im.abs(), angle.re.copysign(z.im))
         },
-        UnaryOp::Atanh => |z| (ln_1p(z) - ln_1p(-z)) * 0.5,
+        UnaryOp::Atanh => atanh,
         _ => unreachable!("the verifier admits no {} of complex numbers", op.name()),
     }
 }
@@ -60,6 +60,11 @@ pub(super) fn binary(op: BinaryOp) -> fn(Complex, Complex) -> Complex {
 /// By real part, then by imaginary part.
 pub(super) fn order(a: Complex, b: Complex) -> Option<Ordering> {
     (a.re, a.im).partial_cmp(&(b.re, b.im))
+}
+
+/// Whether either part is, whatever the other.
+fn is_infinite(z: Complex) -> bool {
+    z.re.is_infinite() || z.im.is_infinite()
 }
 
 fn times_i(z: Complex) -> Complex {
@@ -93,7 +98,6 @@ pub(super) fn divide(a: Complex, b: Complex) -> Complex {
     }
     let unit = |x: f64| f64::from(x.is_infinite()).copysign(x);
     let direction = |z: Complex| Complex::new(unit(z.re), unit(z.im));
-    let is_infinite = |z: Complex| z.re.is_infinite() || z.im.is_infinite();
     if b == Complex::ZERO {
         a * f64::INFINITY.copysign(b.re)
     } else if is_infinite(a) && b.is_finite() {
@@ -106,6 +110,9 @@ pub(super) fn divide(a: Complex, b: Complex) -> Complex {
 }
 
 fn exp(z: Complex) -> Complex {
+    if z.re == f64::NEG_INFINITY && !z.im.is_finite() {
+        return Complex::ZERO;
+    }
     let radius = z.re.exp();
     if radius.is_finite() {
         return polar(radius, z.im);
@@ -116,7 +123,7 @@ fn exp(z: Complex) -> Complex {
 }
 
 fn exp_m1(z: Complex) -> Complex {
-    if z.re > 1.0 {
+    if z.re > 1.0 || z.re.is_infinite() {
         return exp(z) - 1.0;
     }
     let cos_m1 = -2.0 * (z.im / 2.0).sin().powi(2);
@@ -169,7 +176,7 @@ fn power(base: Complex, exponent: Complex) -> Complex {
 }
 
 fn sinh(z: Complex) -> Complex {
-    Complex::new(z.re.sinh() * z.im.cos(), scaled(z.re.cosh(), z.im.sin()))
+    Complex::new(z.re.sinh() * z.im.cos(), scaled(z.re.cosh().abs(), z.im.sin()))
 }
 
 fn cosh(z: Complex) -> Complex {
@@ -193,11 +200,25 @@ fn roots_around_one(z: Complex) -> (Complex, Complex) {
 }
 
 fn asin(z: Complex) -> Complex {
+    if is_infinite(z) {
+        return Complex::new(z.re.atan2(z.im.abs()), f64::INFINITY.copysign(z.im));
+    }
     let (below, above) = roots_around_one(z);
     Complex::new(z.re.atan2((below * above).re), libm::asinh((below.conj() * above).im))
 }
 
 fn acos(z: Complex) -> Complex {
+    if is_infinite(z) {
+        return Complex::new(z.arg().abs(), -f64::INFINITY.copysign(z.im));
+    }
     let (below, above) = roots_around_one(z);
     Complex::new(2.0 * below.re.atan2(above.re), libm::asinh((above.conj() * below).im))
+}
+
+fn atanh(z: Complex) -> Complex {
+    if is_infinite(z) {
+        let angle = if z.im.is_nan() { z.im } else { FRAC_PI_2.copysign(z.im) };
+        return Complex::new(0f64.copysign(z.re), angle);
+    }
+    (ln_1p(z) - ln_1p(-z)) * 0.5
 }

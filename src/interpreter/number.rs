@@ -13,6 +13,9 @@ use crate::literal::{ArrayLiteral, NarrowFloat};
 use crate::shape::ElementType;
 
 pub(super) trait Number: Copy + Default {
+    /// Adding it changes nothing, not even the sign of a zero.
+    const NEUTRAL: Self;
+
     /// Appends the elements in `bytes`, whose type is of this kind.
     fn load(ty: ElementType, bytes: &[u8], values: &mut Vec<Self>);
 
@@ -73,6 +76,8 @@ fn narrow<T: Pod, N: Copy>(values: &[N], bytes: &mut [u8], convert: impl Fn(N) -
 
 /// Signed types are sign-extended. The rest are zero-extended, so a `u64` keeps its bits.
 impl Number for i64 {
+    const NEUTRAL: Self = 0;
+
     fn load(ty: ElementType, bytes: &[u8], values: &mut Vec<Self>) {
         match (ty.byte_size(), ty.is_signed_integer()) {
             (1, true) => {
@@ -111,6 +116,8 @@ impl Number for i64 {
 }
 
 impl Number for f64 {
+    const NEUTRAL: Self = -0.0;
+
     fn load(ty: ElementType, bytes: &[u8], values: &mut Vec<Self>) {
         match (NarrowFloat::of(ty), ty.byte_size()) {
             (Some(format), 1) => widen(bytes, values, |x: u8| format.decode(x.into())),
@@ -129,8 +136,12 @@ impl Number for f64 {
         }
     }
 
-    fn binary(op: BinaryOp, _: ElementType, left: &mut [Self], right: &[Self]) {
+    fn binary(op: BinaryOp, ty: ElementType, left: &mut [Self], right: &[Self]) {
         float::binary(op, left, right);
+        // Narrow floats are computed in f32, which shows only in the one that makes a NaN of zero.
+        if ty == ElementType::F8E8M0Fnu {
+            update(left, |x| f64::from(x as f32));
+        }
     }
 
     fn add_product(self, a: Self, b: Self) -> Self {
@@ -139,6 +150,8 @@ impl Number for f64 {
 }
 
 impl Number for Complex64 {
+    const NEUTRAL: Self = Self::new(-0.0, -0.0);
+
     fn load(ty: ElementType, bytes: &[u8], values: &mut Vec<Self>) {
         match ty {
             ElementType::C64 => {

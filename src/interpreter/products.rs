@@ -77,14 +77,16 @@ fn dot_as<N: Number>(
         factor::<N>(left, &[&lhs_batch[..], &left_free, lhs_contracting].concat(), ty, workers)?;
     let right =
         factor::<N>(right, &[&rhs_batch[..], rhs_contracting, &right_free].concat(), ty, workers)?;
-    let mut totals = filled(dims.iter().product(), N::default())?;
-    let mut partial = filled(columns, N::default())?;
+    // As in XLA, a sum of one term is a plain product, which may be -0.
+    let empty_sum = if depth == 1 { N::NEUTRAL } else { N::default() };
+    let mut totals = filled(dims.iter().product(), empty_sum)?;
+    let mut partial = filled(columns, empty_sum)?;
     let matrices = left.chunks(rows * depth).zip(right.chunks(depth * columns));
     for ((left, right), totals) in matrices.zip(totals.chunks_mut(rows * columns)) {
         for start in (0..depth).step_by(DEPTH_BLOCK) {
             for (row, totals) in left.chunks(depth).zip(totals.chunks_mut(columns)) {
                 poll(workers)?;
-                partial.fill(N::default());
+                partial.fill(empty_sum);
                 let scales = &row[start..depth.min(start + DEPTH_BLOCK)];
                 add_scaled_rows(&mut partial, scales, &right[start * columns..], columns);
                 N::binary(BinaryOp::Add, ty, totals, &partial);

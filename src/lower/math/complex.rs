@@ -332,7 +332,8 @@ impl<'a> Complex<'a> {
         let growth = is_at_pole.select(2.0 / distance, x / distance * 4.0 / distance);
         let re = log1p(growth) * x.constant(0.25).unless(is_at_pole, 0.5);
         let im = atan2(y, below.fma(x + 1.0, -(y * y)) * 0.5) * 0.5;
-        let limit = complex(x.constant(0.0), y.sign_bit() | std::f64::consts::FRAC_PI_2);
+        let angle = (y.sign_bit() | std::f64::consts::FRAC_PI_2).unless(y.is_nan(), y);
+        let limit = complex(x.constant(0.0), angle);
         let result = complex(re, im).unless(self.is_infinite(), limit);
         complex(result.re.copysign(self.re), result.im)
     }
