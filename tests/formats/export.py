@@ -1,9 +1,13 @@
-"""Writes the exported modules that the tests of the formats read. Run it from its own folder."""
+"""Writes the modules that the tests of the formats read.
+
+Run it from its own folder, with jax and flatbuffers installed.
+"""
 
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+from jaxlib.mlir.dialects import stablehlo
 
 jax.config.update("jax_hlo_source_file_canonicalization_regex", ".*/")
 
@@ -27,3 +31,9 @@ Path("running_sums.export").write_bytes(exported.serialize())
 for name, platforms in [("two_platforms", ["tpu", "cpu"]), ("tpu_only", ["tpu"])]:
     exported = jax.export.export(jax.jit(by_platform), platforms=platforms)(scalar, scalar)
     Path(f"{name}.export").write_bytes(exported.serialize())
+
+# This text is written by hand. Its collectives changed their encoding after the oldest version.
+text = Path("collectives.mlir").read_text()
+for name, version in [("oldest", "1.0.0"), ("newest", stablehlo.get_current_version())]:
+    artifact = stablehlo.serialize_portable_artifact_str(text, version)
+    Path(f"collectives_{name}.mlirbc").write_bytes(artifact)

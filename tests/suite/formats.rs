@@ -109,6 +109,8 @@ fn special_functions_are_accurate() {
             &[
                 (-2.0, 1.9953222650189528),
                 (0.25, 0.7236736098317631),
+                (0.4921875, 0.48639235887972904),
+                (5.123456954956055, 4.3033107781483394e-13),
                 (0.75, 0.28884436634648486),
                 (3.0, 2.209049699858544e-05),
                 (9.0, 4.13703174651381e-37),
@@ -170,4 +172,24 @@ fn special_functions_are_accurate() {
     }
     assert_eq!(chlo("next_after", "f64", &[1.0, -5.0]), 1f64.next_down());
     assert_eq!(chlo("next_after", "f32", &[0.0, -5.0]), f64::from(0f32.next_down()));
+}
+
+#[test]
+fn broadcasting_operations_stretch_their_operands() {
+    let text = "func.func @main(%x: tensor<2x1xf32>, %y: tensor<3xf32>, %z: tensor<2xf32>) {
+        %sum = chlo.broadcast_add %x, %y : (tensor<2x1xf32>, tensor<3xf32>) -> tensor<2x3xf32>
+        %less = chlo.broadcast_compare %sum, %z {broadcast_dimensions = array<i64: 0>,
+            comparison_direction = #chlo<comparison_direction LT>}
+            : (tensor<2x3xf32>, tensor<2xf32>) -> tensor<2x3xi1>
+        %chosen = chlo.broadcast_select %less, %sum, %y
+            : (tensor<2x3xi1>, tensor<2x3xf32>, tensor<3xf32>) -> tensor<2x3xf32>
+        return %chosen : tensor<2x3xf32>
+    }";
+    let arguments = [
+        floats(&[2, 1], &[10.0, 20.0]),
+        floats(&[3], &[1.0, 2.0, 3.0]),
+        floats(&[2], &[13.0, 22.0]),
+    ];
+    let expected = floats(&[2, 3], &[11.0, 12.0, 3.0, 21.0, 2.0, 3.0]);
+    assert_eq!(run(HloModule::parse(text).unwrap(), &arguments), expected);
 }

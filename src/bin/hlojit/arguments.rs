@@ -38,22 +38,38 @@ enum Source {
 impl Files {
     /// Reads the module. Sizes that it leaves open are those of the arguments.
     pub fn read_module(&self) -> Result<HloModule> {
-        let bytes =
-            fs::read(&self.module).map_err(|error| file_error("read", &self.module, &error))?;
-        self.parse_module(&bytes)
+        self.specialize(&self.module_bytes()?, 0)
     }
 
-    /// The same, from the file's contents.
+    /// The same, where each array has an entry for each device.
+    pub fn read_module_for_devices(&self) -> Result<HloModule> {
+        self.specialize(&self.module_bytes()?, 1)
+    }
+
+    /// Like [`Self::read_module`], from the file's contents.
     pub fn parse_module(&self, bytes: &[u8]) -> Result<HloModule> {
+        self.specialize(bytes, 0)
+    }
+
+    fn module_bytes(&self) -> Result<Vec<u8>> {
+        fs::read(&self.module).map_err(|error| file_error("read", &self.module, &error))
+    }
+
+    /// An array's first `outer_axes` are not those of its parameter.
+    fn specialize(&self, bytes: &[u8], outer_axes: usize) -> Result<HloModule> {
         let name = self.module.to_string_lossy();
         if [".npy", ".npz", ".safetensors"].iter().any(|ending| name.ends_with(ending)) {
             let message = format!("{name} is a file of arrays, but the module must come first");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
-        HloModule::from_bytes_specialized(bytes, &name, |parameters| self.dims_for(parameters))
+        HloModule::from_bytes_specialized(bytes, &name, |open| self.dims_for(open, outer_axes))
     }
 
-    fn dims_for(&self, parameters: &[SymbolicParameter]) -> Result<Vec<Vec<usize>>> {
+    fn dims_for(
+        &self,
+        parameters: &[SymbolicParameter],
+        outer_axes: usize,
+    ) -> Result<Vec<Vec<usize>>> {
         // Arrays bind by name alone, so a module with the same names can stand in.
         let builder = Builder::new("names");
         for parameter in parameters {
@@ -63,7 +79,9 @@ impl Files {
         let arrays = self.read_arrays()?;
         let positions = self.match_names(&arrays, &signature)?.sources;
         let dims = parameters.iter().zip(positions).map(|(parameter, position)| match position {
-            Some(position) => Ok(arrays[position].dims().to_vec()),
+            Some(position) => {
+                Ok(arrays[position].dims().iter().copied().skip(outer_axes).collect())
+            }
             None => parameter.dims().iter().copied().collect::<Option<_>>().ok_or_else(|| {
                 let message =
                     format!("the size of {} is open, so a file must give it", parameter.name());

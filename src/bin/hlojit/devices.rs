@@ -34,8 +34,7 @@ impl Devices {
 
     pub fn run(&self, files: &Files, destination: &Destination, engine: &Engine) -> Result<()> {
         let job = Job::join(self.mpi)?;
-        let mut module =
-            with_progress("reading the module", || HloModule::from_file(&files.module))?;
+        let mut module = with_progress("reading the module", || files.read_module_for_devices())?;
         let count = self.apply_to(&mut module)?;
         let (local, signature) = (job.local_devices(count)?, Signature::of(&module));
         let has_result = local.start == 0;

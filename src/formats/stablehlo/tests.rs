@@ -132,6 +132,9 @@ fn refusals_name_their_cause() {
         refusal(&function("tensor<f32>", "%y = sdy.manual_computation(%x)"))
             .contains("--partitions")
     );
+    let generic =
+        r#""sdy.manual_computation"(%x) ({ "sdy.return"() : () -> () }) : (tensor<f32>) -> ()"#;
+    assert!(refusal(&function("tensor<f32>", generic)).contains("--partitions"));
     assert!(refusal("module {}").contains("no function `@main`"));
 }
 

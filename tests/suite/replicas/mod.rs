@@ -3,7 +3,9 @@
 mod collectives;
 mod command;
 mod failures;
+mod generated;
 mod runner;
+mod stablehlo;
 
 use hlojit::{
     ArrayLiteral, BackendKind, CompileOptions, DeviceOutput, HloModule, HloRunner, Literal,

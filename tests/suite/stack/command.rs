@@ -260,3 +260,18 @@ fn ordinary_mistakes_are_named() {
         folder.fails("run saved.hlo args.npz", words);
     }
 }
+
+#[test]
+fn open_sizes_come_from_the_arguments_for_inspection_and_on_replicas() {
+    let folder = Folder::new(
+        "func.func @main(%x: tensor<?xf32>) {
+            %y = stablehlo.negate %x : tensor<?xf32>
+            return %y : tensor<?xf32>
+        }",
+    );
+    assert!(folder.hlojit("inspect module.hlo args.npz").stdout.contains("f32[4]"));
+    let rows = hlojit::ArrayLiteral::from_slice(&[2, 3], &[1f32, 2.0, 3.0, 4.0, 5.0, 6.0]).unwrap();
+    arrays::write_npz(File::create(folder.path("rows.npz")).unwrap(), &[&rows]).unwrap();
+    let printed = folder.succeeds("run module.hlo rows.npz --replicas 2");
+    assert!(printed.contains("f32[2,3]") && printed.contains("-6"), "{printed}");
+}

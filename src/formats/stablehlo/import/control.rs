@@ -5,7 +5,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Bindings, Importer, Values, exactly, special, windows};
+use super::operations::converted;
+use super::{Bindings, Importer, Values, exactly, manual_sharding, special, windows};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::stablehlo::ir::{Attribute, Operation, Region, ValueId};
 use crate::hlo::{CollectiveKind, ComputationId, Function, Op, Value};
@@ -41,6 +42,7 @@ impl<'b, 'a> Importer<'b, 'a> {
             }
             "while" => self.while_loop(operation, operands, bindings),
             "if" | "case" => self.conditional(operation, exactly::<1>(operands)?[0], bindings),
+            "sdy.manual_computation" => Err(manual_sharding()),
             "custom_call" => {
                 let names = attributes
                     .array("called_computations")
@@ -297,10 +299,7 @@ impl<'b, 'a> Importer<'b, 'a> {
                 operands.iter_mut().enumerate().filter(|(position, _)| Some(*position) != indices);
             let arguments = operation.regions[0].arguments.iter().take(count).cycle();
             for ((_, array), argument) in arrays.zip(arguments) {
-                let element_type = argument.value_type.element_type()?;
-                if array.array().element_type() != element_type {
-                    *array = array.convert(element_type);
-                }
+                *array = converted(*array, argument.value_type.element_type()?);
             }
         }
         Ok(Self::unpacked(self.builder.add(op, &operands, None), count))

@@ -3,9 +3,9 @@
 use super::{Importer, Values, exactly, special, windows};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::assemble::plain_op;
-use crate::formats::stablehlo::ir::{Attributes, Operation, Type, narrowed};
+use crate::formats::stablehlo::ir::{Attribute, Attributes, Operation, Type, narrowed};
 use crate::hlo::*;
-use crate::shape::{ArrayShape, Dims, Shape};
+use crate::shape::{ArrayShape, Dims, ElementType, Shape};
 
 pub(super) fn unsupported() -> Error {
     Error::unimplemented("this operation is not supported")
@@ -52,6 +52,10 @@ pub(super) fn broadcast<'b>(operand: Value<'b>, dims: &[usize], dimensions: &[us
         return operand.broadcast(dims, dimensions);
     }
     operand.reshape(&sizes).broadcast(dims, &kept)
+}
+
+pub(super) fn converted(value: Value<'_>, element_type: ElementType) -> Value<'_> {
+    if value.array().element_type() == element_type { value } else { value.convert(element_type) }
 }
 
 impl<'b, 'a> Importer<'b, 'a> {
@@ -112,6 +116,9 @@ impl<'b, 'a> Importer<'b, 'a> {
                 return self.exchange(operation, operands);
             }
             _ => match name.strip_prefix("chlo.").filter(|&name| name != "constant") {
+                Some(name) if name.starts_with("broadcast_") => {
+                    return self.broadcasting(&name["broadcast_".len()..], operation, operands);
+                }
                 Some(name) => {
                     return special::chlo(name, operands, a).unwrap_or_else(|| Err(unsupported()));
                 }
@@ -119,6 +126,35 @@ impl<'b, 'a> Importer<'b, 'a> {
             },
         };
         Ok(Self::elements(tuple, count))
+    }
+
+    /// `chlo.broadcast_{name}`: the plain operation, on operands stretched as NumPy does it.
+    fn broadcasting(
+        &mut self,
+        name: &'a str,
+        operation: &Operation<'a>,
+        operands: &[Value<'b>],
+    ) -> Result<Values<'b>> {
+        let a = &operation.attributes;
+        let shapes = Vec::from_iter(operands.iter().map(|operand| operand.array()));
+        let rank = shapes.iter().map(ArrayShape::rank).max().unwrap_or(0);
+        let stated = a.dims("broadcast_dimensions")?;
+        let places = |shape: &ArrayShape| match shape.rank() {
+            own if own < rank && own == stated.len() => stated.clone(),
+            own => Dims::from_iter(rank - own..rank),
+        };
+        let mut dims = Dims::from_elem(1, rank);
+        for (&size, place) in shapes.iter().flat_map(|s| s.dims().iter().zip(places(s))) {
+            ensure!(place < rank, "`broadcast_dimensions` is out of range");
+            dims[place] = if size == 1 { dims[place] } else { size };
+        }
+        let stretch = |(&operand, shape)| broadcast(operand, &dims, &places(shape));
+        let operands = Values::from_iter(operands.iter().zip(&shapes).map(stretch));
+        special::chlo(name, &operands, a).unwrap_or_else(|| {
+            let (attributes, result_types) = (a.clone(), operation.result_types.clone());
+            let plain = Operation { name, attributes, result_types, ..Operation::default() };
+            self.single(&plain, &operands).map(|result| Self::unpacked(result, 1))
+        })
     }
 
     /// The operations with one result.
@@ -294,7 +330,7 @@ impl<'b, 'a> Importer<'b, 'a> {
     ) -> Result<Value<'b>> {
         match result {
             Type::Known(Shape::Array(bounded)) if !bounded.is_static() => {
-                let sizes = scalars(sizes.convert(crate::shape::ElementType::S32), bounded.rank());
+                let sizes = scalars(sizes.convert(ElementType::S32), bounded.rank());
                 Ok(operand.dynamic_reshape(bounded.clone(), &sizes))
             }
             Type::Known(Shape::Array(array)) => Ok(operand.reshape(array.dims())),
@@ -374,6 +410,11 @@ impl<'b, 'a> Importer<'b, 'a> {
         self.is_collective = true;
         let mut replica_groups = Vec::new();
         if !matches!(kind, CollectiveKind::Permute { .. }) {
+            if matches!(a.get("replica_groups"), Some(Attribute::Other)) {
+                return Err(Error::unimplemented(
+                    "replica groups must be lists, not a mesh's axes",
+                ));
+            }
             // Short groups are padded with -1.
             let (width, ids) =
                 (a.dense("replica_groups")?.shape.dims().last(), a.integers("replica_groups")?);
@@ -391,9 +432,15 @@ impl<'b, 'a> Importer<'b, 'a> {
         };
         let results = operands.iter().enumerate().map(|(index, &operand)| {
             let declared = operation.result_type(index).and_then(Type::shape).ok();
-            self.builder.add(Op::Collective(Box::new(collective.clone())), &[operand], declared)
+            // A reducer may work in a wider type than the array has.
+            let operand = match operation.regions.first().and_then(|r| r.arguments.first()) {
+                Some(argument) => converted(operand, argument.value_type.element_type()?),
+                None => operand,
+            };
+            let op = Op::Collective(Box::new(collective.clone()));
+            Ok(self.builder.add(op, &[operand], declared))
         });
-        Ok(results.collect())
+        results.collect()
     }
 }
 

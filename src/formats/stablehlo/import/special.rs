@@ -1,13 +1,13 @@
 //! Expands the operations of CHLO, which are mostly special functions that HLO lacks.
 
-use std::f64::consts::PI;
+use std::f64::consts::{FRAC_2_SQRT_PI, PI};
 
 use super::polynomials::{ERF_INV_CENTRE, ERF_INV_TAIL, I1E_FAR, I1E_NEAR, SCALED_ERFC};
 use super::{Values, exactly};
 use crate::error::{Result, ensure};
 use crate::formats::stablehlo::ir::Attributes;
 use crate::hlo::Direction::{Eq, Ge, Gt, Le, Lt, Ne};
-use crate::hlo::UnaryOp::{Abs, Cos, Erf, Exp, Floor, Imag, Log, Log1p, Real, Sign, Sin, Sqrt};
+use crate::hlo::UnaryOp::{Abs, Cos, Exp, Floor, Imag, Log, Log1p, Real, Sign, Sin, Sqrt};
 use crate::hlo::{BinaryOp, Direction, UnaryOp, Value};
 use crate::shape::ElementType;
 
@@ -117,6 +117,12 @@ fn next_after<'b>(from: Value<'b>, to: Value<'b>) -> Value<'b> {
     unless(next, from.compare(Ne, from) | to.compare(Ne, to), f64::NAN)
 }
 
+/// `powers` run from the constant term up.
+fn polynomial<'b>(t: Value<'b>, powers: &[f64]) -> Value<'b> {
+    let (last, rest) = (powers[powers.len() - 1], &powers[..powers.len() - 1]);
+    rest.iter().rfold(t.filled_with(last), |sum, &coefficient| sum * t + coefficient)
+}
+
 /// A polynomial on an interval, in the variable that runs from -1 to 1 across it.
 pub(super) struct Piece {
     pub(super) low: f64,
@@ -136,9 +142,7 @@ impl Table {
         let pieces =
             if x.array().element_type() == ElementType::F64 { self.double } else { self.single };
         let evaluate = |Piece { low, high, powers }: &Piece| {
-            let t = x * (2.0 / (high - low)) - (high + low) / (high - low);
-            let (last, rest) = (powers[powers.len() - 1], &powers[..powers.len() - 1]);
-            rest.iter().rfold(x.filled_with(last), |sum, &coefficient| sum * t + coefficient)
+            polynomial(x * (2.0 / (high - low)) - (high + low) / (high - low), powers)
         };
         let first = evaluate(&pieces[0]);
         pieces[1..]
@@ -155,14 +159,26 @@ fn erf_inv(x: Value<'_>) -> Value<'_> {
 }
 
 fn erfc(x: Value<'_>) -> Value<'_> {
-    // Past this, the result underflows, and the table ends.
-    let last = if x.array().element_type() == ElementType::F64 { 28.0 } else { 12.0 };
+    // Past `last`, the result underflows and the table ends. A multiple of `1 / grain` below it has
+    // half of the type's digits.
+    let (last, grain, exp_terms, erf_terms) = match x.array().element_type() {
+        ElementType::F64 => (28.0, f64::from(1 << 21), 4, 12),
+        _ => (12.0, f64::from(1 << 8), 5, 7),
+    };
+    // The sum of `coefficient(n) t^n / n!`.
+    let taylor = |t, terms: u32, coefficient: fn(f64) -> f64| {
+        let factorial = |n| (1..=n).map(f64::from).product::<f64>();
+        let powers = (0..terms).map(|n| coefficient(n.into()) / factorial(n));
+        polynomial(t, &Vec::from_iter(powers))
+    };
     let a = x.unary(Abs).binary(BinaryOp::Minimum, x.filled_with(last));
     // The square of the coarse part is exact, which keeps `exp` from magnifying a rounding error.
-    let coarse = (a * 128.0).unary(Floor) * (1.0 / 128.0);
+    let coarse = (a * grain).unary(Floor) * (1.0 / grain);
+    let fine = taylor((coarse - a) * (coarse + a), exp_terms, |_| 1.0);
     let scaled = SCALED_ERFC.at(4.0 / (a + 4.0)) / (1.0 + a * 2.0);
-    let tail = scaled * ((coarse - a) * (coarse + a)).unary(Exp) * (-(coarse * coarse)).unary(Exp);
-    is(a, Lt, 0.5).select(1.0 - x.unary(Erf), is(x, Lt, 0.0).select(2.0 - tail, tail))
+    let tail = scaled * fine * (-(coarse * coarse)).unary(Exp);
+    let erf = x * taylor(-(x * x), erf_terms, |n| FRAC_2_SQRT_PI / (2.0 * n + 1.0));
+    is(a, Lt, 0.5).select(1.0 - erf, is(x, Lt, 0.0).select(2.0 - tail, tail))
 }
 
 fn bessel_i1e(x: Value<'_>) -> Value<'_> {

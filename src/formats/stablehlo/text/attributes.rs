@@ -147,7 +147,7 @@ impl<'a> Parser<'a> {
         let offset = self.scanner.offset();
         self.scanner.expect(b'#')?;
         let name = self.scanner.word(&VALUE_NAME);
-        match name.strip_prefix("stablehlo") {
+        match name.strip_prefix("stablehlo").or((name == "chlo").then_some("")) {
             Some("") => {
                 self.scanner.expect(b'<')?;
                 let (_kind, case) = (self.scanner.word(&WORD), self.scanner.word(&WORD));
