@@ -1,118 +1,194 @@
-//! The loop programs of `export_modules.py` in plain Rust, as the limit for the JIT to approach.
+//! Three loop programs of `jax_programs.py` in tuned Rust, as the limit for the JIT to approach.
+//!
+//! They use fused multiply-adds and layouts that vectorize, and are compiled for the processor.
 
 use std::array::from_fn;
+use std::f64::consts::{FRAC_1_PI, FRAC_PI_2, PI};
+
+use crate::support::with_best_features;
 
 /// From the elements of each argument to those of the result.
 pub type Program = fn(&[&[f64]]) -> Vec<f64>;
 
-type Matrix<const ROWS: usize, const COLUMNS: usize> = [[f64; COLUMNS]; ROWS];
-
-pub fn pendulum(arguments: &[&[f64]]) -> Vec<f64> {
-    const DT: f64 = 0.002;
-    const STEPS: usize = 5000;
-    let slope = |[angle, speed]: [f64; 2]| [speed, -9.81 * angle.sin() - 0.1 * speed];
-    let [mut state] = matrix::<1, 2>(arguments[0]);
-    let mut path = Vec::with_capacity(2 * STEPS);
-    for _ in 0..STEPS {
-        let ahead = |time: f64, slope: [f64; 2]| from_fn(|i| state[i] + time * slope[i]);
-        let k1 = slope(state);
-        let k2 = slope(ahead(DT / 2.0, k1));
-        let k3 = slope(ahead(DT / 2.0, k2));
-        let k4 = slope(ahead(DT, k3));
-        state = ahead(DT / 6.0, from_fn(|i| k1[i] + 2.0 * k2[i] + 2.0 * k3[i] + k4[i]));
-        path.extend(state);
+pub fn named(name: &str) -> Option<Program> {
+    macro_rules! for_this_processor {
+        ($program:ident) => {
+            Some(|arguments| {
+                with_best_features(
+                    #[inline(always)]
+                    || $program(arguments),
+                )
+            })
+        };
     }
-    path
+    match name {
+        "pendulum" => for_this_processor!(pendulum),
+        "n_body" => for_this_processor!(n_body),
+        "kalman_filter" => for_this_processor!(kalman_filter),
+        _ => None,
+    }
 }
 
-pub fn n_body(arguments: &[&[f64]]) -> Vec<f64> {
+/// `scale * x + y`.
+#[inline(always)]
+fn scaled_sum<const N: usize>(scale: f64, x: [f64; N], mut y: [f64; N]) -> [f64; N] {
+    for lane in 0..N {
+        y[lane] = scale.mul_add(x[lane], y[lane]);
+    }
+    y
+}
+
+#[inline(always)]
+fn pendulum(arguments: &[&[f64]]) -> Vec<f64> {
+    const DT: f64 = 0.002;
+    #[inline(always)]
+    fn slope([angle, speed]: [f64; 2]) -> [f64; 2] {
+        [speed, sine(angle).mul_add(-9.81, -0.1 * speed)]
+    }
+    let mut state = [arguments[0][0], arguments[0][1]];
+    let mut path = vec![[0.0; 2]; 5000];
+    for point in &mut path {
+        let k1 = slope(state);
+        let k2 = slope(scaled_sum(DT / 2.0, k1, state));
+        let k3 = slope(scaled_sum(DT / 2.0, k2, state));
+        let k4 = slope(scaled_sum(DT, k3, state));
+        for (weight, k) in [(DT / 6.0, k1), (DT / 3.0, k2), (DT / 3.0, k3), (DT / 6.0, k4)] {
+            state = scaled_sum(weight, k, state);
+        }
+        *point = state;
+    }
+    path.into_flattened()
+}
+
+/// Taylor's series by Estrin's scheme, since each step of the pendulum waits for a sine.
+#[inline(always)]
+fn sine(mut x: f64) -> f64 {
+    const PI_REMAINDER: f64 = 1.224_646_799_147_353_2e-16;
+    /// The coefficients of `x^3`, `x^5` and so on.
+    const C: [f64; 10] = {
+        let (mut terms, mut index) = ([-1.0 / 6.0; 10], 1);
+        while index < terms.len() {
+            terms[index] = -terms[index - 1] / ((2 * index + 2) * (2 * index + 3)) as f64;
+            index += 1;
+        }
+        terms
+    };
+    if x.abs() > FRAC_PI_2 {
+        std::hint::cold_path();
+        let turns = (x * FRAC_1_PI).round();
+        x = turns.mul_add(-PI_REMAINDER, turns.mul_add(-PI, x));
+        x = if turns as i64 % 2 == 0 { x } else { -x };
+    }
+    let x2 = x * x;
+    let x4 = x2 * x2;
+    let x8 = x4 * x4;
+    let low = C[3].mul_add(x2, C[2]).mul_add(x4, C[1].mul_add(x2, C[0]));
+    let middle = C[7].mul_add(x2, C[6]).mul_add(x4, C[5].mul_add(x2, C[4]));
+    let series = C[9].mul_add(x2, C[8]).mul_add(x8 * x8, middle.mul_add(x8, low));
+    series.mul_add(x2 * x, x)
+}
+
+/// Each coordinate of all the bodies is one array, and the lanes are the bodies that are pulled.
+#[inline(always)]
+fn n_body(arguments: &[&[f64]]) -> Vec<f64> {
     const DT: f64 = 0.001;
     const BODIES: usize = 16;
-    let mut positions = matrix::<BODIES, 3>(arguments[0]);
-    let mut velocities = matrix::<BODIES, 3>(arguments[1]);
+    let by_axis = |rows: &[f64]| -> [[f64; BODIES]; 3] {
+        from_fn(|axis| from_fn(|body| rows[3 * body + axis]))
+    };
+    let (mut positions, mut velocities) = (by_axis(arguments[0]), by_axis(arguments[1]));
     let masses: [f64; BODIES] = from_fn(|body| arguments[2][body].abs());
     for _ in 0..500 {
-        for (position, velocity) in positions.iter().zip(&mut velocities) {
-            let mut acceleration = [0.0; 3];
-            for (other, mass) in positions.iter().zip(masses) {
-                let offset: [f64; 3] = from_fn(|axis| other[axis] - position[axis]);
-                let softened = offset.iter().map(|part| part * part).sum::<f64>() + 0.05;
+        let ([x, y, z], mut pulls) = (&positions, [[0.0; BODIES]; 3]);
+        for (other, mass) in masses.into_iter().enumerate() {
+            for body in 0..BODIES {
+                let (dx, dy, dz) = (x[other] - x[body], y[other] - y[body], z[other] - z[body]);
+                let softened = dx.mul_add(dx, dy.mul_add(dy, dz.mul_add(dz, 0.05)));
                 let pull = mass / (softened * softened.sqrt());
-                acceleration = from_fn(|axis| acceleration[axis] + pull * offset[axis]);
+                pulls[0][body] = pull.mul_add(dx, pulls[0][body]);
+                pulls[1][body] = pull.mul_add(dy, pulls[1][body]);
+                pulls[2][body] = pull.mul_add(dz, pulls[2][body]);
             }
-            *velocity = from_fn(|axis| velocity[axis] + DT * acceleration[axis]);
         }
-        positions = add(&positions, DT, &velocities);
+        for axis in 0..3 {
+            velocities[axis] = scaled_sum(DT, pulls[axis], velocities[axis]);
+            positions[axis] = scaled_sum(DT, velocities[axis], positions[axis]);
+        }
     }
-    positions.as_flattened().to_vec()
+    (0..3 * BODIES).map(|index| positions[index % 3][index / 3]).collect()
 }
 
-pub fn kalman_filter(arguments: &[&[f64]]) -> Vec<f64> {
-    let motion = add(&diagonal::<6>(0.9), 0.02, &matrix(arguments[0]));
-    let sensor = matrix::<3, 6>(arguments[1]);
-    let (mut mean, mut covariance) = ([[0.0]; 6], diagonal::<6>(1.0));
-    let mut means = Vec::with_capacity(2 * arguments[2].len());
-    for reading in arguments[2].chunks_exact(3) {
-        mean = multiply(&motion, &mean);
-        covariance = multiply(&multiply(&motion, &covariance), &transpose(&motion));
-        covariance = add(&covariance, 1.0, &diagonal(0.02));
-        let seen = multiply(&sensor, &covariance);
-        let spread = add(&multiply(&seen, &transpose(&sensor)), 1.0, &diagonal(0.2));
-        let gain = transpose(&solve(spread, seen));
-        let surprise = add(&matrix(reading), -1.0, &multiply(&sensor, &mean));
-        mean = add(&mean, 1.0, &multiply(&gain, &surprise));
-        covariance = add(&covariance, -1.0, &multiply(&gain, &seen));
-        means.extend(mean.as_flattened());
+/// A row of a small matrix, padded with zeros to whole vectors.
+type Row = [f64; 8];
+
+/// Vectors are rows, and the constant matrices are transposed once.
+#[inline(always)]
+fn kalman_filter(arguments: &[&[f64]]) -> Vec<f64> {
+    let diagonal = |value: f64| move |i: usize, j: usize| if i == j { value } else { 0.0 };
+    let motion = matrix::<6>(6, |i, j| diagonal(0.9)(i, j) + 0.02 * arguments[0][6 * i + j]);
+    let sensor = matrix::<3>(6, |i, j| arguments[1][6 * i + j]);
+    let (motion_t, sensor_t) =
+        (matrix::<6>(6, |i, j| motion[j][i]), matrix::<6>(3, |i, j| sensor[j][i]));
+    let (drift, noise) = (matrix::<6>(6, diagonal(0.02)), matrix::<3>(3, diagonal(0.2)));
+
+    let (mut mean, mut covariance) = ([[0.0; 8]], matrix::<6>(6, diagonal(1.0)));
+    let mut means = vec![[0.0; 6]; arguments[2].len() / 3];
+    for (reading, estimate) in arguments[2].as_chunks::<3>().0.iter().zip(&mut means) {
+        mean = product(&mean, &motion_t, [[0.0; 8]]);
+        covariance = product(&product(&motion, &covariance, [[0.0; 8]; 6]), &motion_t, drift);
+        let seen = product(&sensor, &covariance, [[0.0; 8]; 3]);
+        let gain_t = solve(product(&seen, &sensor_t, noise), seen);
+        let [expected] = product(&mean, &sensor_t, [[0.0; 8]]);
+        for k in 0..3 {
+            mean[0] = scaled_sum(reading[k] - expected[k], gain_t[k], mean[0]);
+            for (row, gain) in covariance.iter_mut().zip(gain_t[k]) {
+                *row = scaled_sum(-gain, seen[k], *row);
+            }
+        }
+        estimate.copy_from_slice(&mean[0][..6]);
     }
-    means
+    means.into_flattened()
 }
 
-fn matrix<const R: usize, const C: usize>(elements: &[f64]) -> Matrix<R, C> {
-    from_fn(|row| from_fn(|column| elements[row * C + column]))
+fn matrix<const R: usize>(columns: usize, element: impl Fn(usize, usize) -> f64) -> [Row; R] {
+    from_fn(|i| from_fn(|j| if j < columns { element(i, j) } else { 0.0 }))
 }
 
-fn diagonal<const N: usize>(value: f64) -> Matrix<N, N> {
-    from_fn(|row| from_fn(|column| if row == column { value } else { 0.0 }))
+/// `a b + sum`.
+#[inline(always)]
+fn product<const R: usize, const K: usize>(
+    a: &[Row; R],
+    b: &[Row; K],
+    mut sum: [Row; R],
+) -> [Row; R] {
+    for row in 0..R {
+        for (&scale, &other) in a[row].iter().zip(b) {
+            sum[row] = scaled_sum(scale, other, sum[row]);
+        }
+    }
+    sum
 }
 
-fn transpose<const R: usize, const C: usize>(a: &Matrix<R, C>) -> Matrix<C, R> {
-    from_fn(|row| from_fn(|column| a[column][row]))
-}
-
-/// `a + scale * b`.
-fn add<const R: usize, const C: usize>(
-    a: &Matrix<R, C>,
-    scale: f64,
-    b: &Matrix<R, C>,
-) -> Matrix<R, C> {
-    from_fn(|row| from_fn(|column| a[row][column] + scale * b[row][column]))
-}
-
-fn multiply<const R: usize, const K: usize, const C: usize>(
-    a: &Matrix<R, K>,
-    b: &Matrix<K, C>,
-) -> Matrix<R, C> {
-    from_fn(|row| from_fn(|column| (0..K).map(|k| a[row][k] * b[k][column]).sum()))
-}
-
-/// The `x` of `a x = b`, by elimination with partial pivoting.
-fn solve<const N: usize, const C: usize>(mut a: Matrix<N, N>, mut b: Matrix<N, C>) -> Matrix<N, C> {
+/// The `x` of `a x = b`, by Gauss-Jordan elimination with partial pivoting.
+#[inline(always)]
+fn solve<const N: usize>(mut a: [Row; N], mut b: [Row; N]) -> [Row; N] {
     for step in 0..N {
-        let larger = |best: usize, row: usize| {
-            if a[row][step].abs() > a[best][step].abs() { row } else { best }
-        };
-        let pivot = (step..N).fold(step, larger);
-        a.swap(step, pivot);
-        b.swap(step, pivot);
         for row in step + 1..N {
-            let factor = a[row][step] / a[step][step];
-            a[row] = from_fn(|column| a[row][column] - factor * a[step][column]);
-            b[row] = from_fn(|column| b[row][column] - factor * b[step][column]);
+            if a[row][step].abs() > a[step][step].abs() {
+                a.swap(step, row);
+                b.swap(step, row);
+            }
         }
-    }
-    for row in (0..N).rev() {
-        let known = |column: usize| (row + 1..N).map(|k| a[row][k] * b[k][column]).sum::<f64>();
-        b[row] = from_fn(|column| (b[row][column] - known(column)) / a[row][row]);
+        let inverse = a[step][step].recip();
+        a[step] = scaled_sum(inverse, a[step], [0.0; 8]);
+        b[step] = scaled_sum(inverse, b[step], [0.0; 8]);
+        for row in 0..N {
+            if row != step {
+                let factor = -a[row][step];
+                a[row] = scaled_sum(factor, a[step], a[row]);
+                b[row] = scaled_sum(factor, b[step], b[row]);
+            }
+        }
     }
     b
 }

@@ -1,47 +1,31 @@
-//! Times the JIT beside the interpreter and handwritten Rust, on modules exported from JAX.
+//! Times the JIT beside the interpreter and handwritten Rust, on the modules of benches/modules.
 //!
 //! `cargo bench -- WORD` runs only the modules whose names contain the word.
 
 mod by_hand;
+#[path = "../support/mod.rs"]
+mod support;
 
-use std::fmt::Write;
+use std::fs;
 use std::hint::black_box;
-use std::time::{Duration, Instant};
 
-use hlojit::{ArrayLiteral, ArrayView, BackendKind, CompileOptions, HloModule, Result, Signature};
+use hlojit::{ArrayLiteral, ArrayView, BackendKind, CompileOptions, HloModule, Result};
 
-/// How long each measurement is repeated for.
-const BUDGET: Duration = Duration::from_millis(300);
+use support::{is_selected, median_time, print_row, random_arguments};
 
-macro_rules! modules {
-    ($($name:literal: $by_hand:expr,)+) => {
-        &[$(($name, include_str!(concat!("../modules/", $name, ".hlo")), $by_hand)),+]
-    };
-}
-
-const MODULES: &[(&str, &str, Option<by_hand::Program>)] = modules! {
-    "norm_and_gelu": None,
-    "transformer_block": None,
-    "image_classifier": None,
-    "training_step": None,
-    "pendulum": Some(by_hand::pendulum),
-    "n_body": Some(by_hand::n_body),
-    "kalman_filter": Some(by_hand::kalman_filter),
-};
-
-fn main() -> Result<()> {
-    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
     let options = CompileOptions::new();
     println!("{} threads, {}; medians\n", options.threads(), options.instruction_set()?);
-    row(
-        "module",
-        &["compile", "JIT", "interpreter", "speed-up", "by hand", "JIT/hand"].map(String::from),
-    );
-    for &(name, text, by_hand) in MODULES.iter().filter(|(name, ..)| name.contains(&filter)) {
-        row(name, &measure(text, by_hand, &options)?);
-    }
-    if "compile_time_growth".contains(&filter) {
-        compile_time_growth(&options)?;
+    print_row("module", &["compile", "JIT", "interpreter", "speed-up", "by hand", "JIT/hand"]);
+    let folder = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/modules"))?;
+    let mut paths = folder.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    paths.sort();
+    for path in paths {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        if is_selected(&name) {
+            let text = fs::read_to_string(&path)?;
+            print_row(&name, &measure(&text, by_hand::named(&name), &options)?);
+        }
     }
     Ok(())
 }
@@ -79,57 +63,9 @@ fn measure(
     Ok(cells)
 }
 
-/// Compiles ever longer chains of small operations, as unrolled loops are.
-fn compile_time_growth(options: &CompileOptions) -> Result<()> {
-    println!();
-    row("instructions", &["compile", "for each"].map(String::from));
-    for length in [1_000, 10_000, 100_000] {
-        let mut text =
-            "ENTRY chain { v0 = f32[8] parameter(0)  v1 = f32[8] parameter(1)\n".to_owned();
-        for (next, opcode) in (2..length).zip(["add", "multiply", "subtract"].iter().cycle()) {
-            let (last, before) = (next - 1, next - 2);
-            writeln!(text, "v{next} = f32[8] {opcode}(v{last}, v{before})")
-                .expect("a string grows");
-        }
-        text.push('}');
-        let (time, _) = median_time(|| hlojit::compile(HloModule::parse(&text)?, options))?;
-        row(&length.to_string(), &[time, time / length].map(|time| format!("{time:.1?}")));
-    }
-    Ok(())
-}
-
-fn random_arguments(signature: &Signature) -> Result<Vec<ArrayLiteral>> {
-    let shapes = signature.inputs().iter().map(|input| input.shape());
-    shapes
-        .zip(0..)
-        .map(|(shape, seed)| ArrayLiteral::random(shape.element_type(), shape.dims(), seed))
-        .collect()
-}
-
 /// A time means nothing if the answer is wrong.
 fn assert_close(got: &ArrayLiteral, expected: &ArrayLiteral) {
     if let Some(difference) = got.difference_from(expected, None) {
         panic!("the results disagree: {difference}");
     }
-}
-
-/// Also returns what the last repetition gave.
-fn median_time<T>(mut work: impl FnMut() -> Result<T>) -> Result<(Duration, T)> {
-    let (first_start, mut times) = (Instant::now(), Vec::new());
-    loop {
-        let start = Instant::now();
-        let output = black_box(work()?);
-        times.push(start.elapsed());
-        if first_start.elapsed() > BUDGET {
-            times.sort_unstable();
-            return Ok((times[times.len() / 2], output));
-        }
-    }
-}
-
-fn row(name: &str, cells: &[String]) {
-    println!(
-        "{}",
-        cells.iter().fold(format!("{name:18}"), |line, cell| format!("{line}{cell:>13}"))
-    );
 }
