@@ -133,11 +133,13 @@ impl Signature {
     }
 
     /// Bounded dynamic arrays are never aliased, since an argument may be smaller than its bound.
+    /// Nor are arrays of two types, since a buffer has one type, and is aligned only for that.
     fn try_alias(&mut self, input_number: usize, output_number: usize) {
         let (input, output) = (&mut self.inputs[input_number], &mut self.outputs[output_number]);
         if input.aliased_output.or(output.aliased_input).is_none()
             && input.shape.is_static()
             && output.shape.is_static()
+            && input.shape.element_type() == output.shape.element_type()
             && input.shape.byte_size() == output.shape.byte_size()
         {
             input.aliased_output = Some(output_number);

@@ -26,6 +26,11 @@ fn canonicalize(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<Id> {
     let sum =
         sum_type([r.element_type(operands[0]), r.element_type(operands[1]), result.element_type()]);
 
+    // A float saturates as it becomes an integer, so it must not go straight to the wider sum.
+    operands = operands.map(|operand| match r.element_type(operand).is_float() {
+        true if sum.is_integer() => r.convert(operand, result.element_type()),
+        _ => operand,
+    });
     fold_reorderings(r, &mut operands, &mut convolution);
     // Groups are often so small that nothing is packed, and so nothing could be widened.
     operands = match convolution.feature_group_count * convolution.batch_group_count {
