@@ -43,8 +43,14 @@ impl InterpreterExecutable {
 }
 
 /// Makes a kernel of each instruction outside reducers and comparators, with its own span and counter.
+/// Kernel 0 copies the arguments in and the result out.
 fn map_kernels(module: &HloModule, numbers: &mut KernelNumbers) -> KernelMap {
-    let mut kernels = Vec::new();
+    let entry = module.entry();
+    let ends = entry.parameters.iter().chain([&entry.root]).map(|&id| &entry[id]);
+    let bytes = ends.clone().flat_map(|end| end.shape.leaves()).map(|leaf| leaf.byte_size() as f64);
+    let copies =
+        KernelInfo::new("copy", ends.map(|end| (end, 0.0)).collect(), 2.0 * bytes.sum::<f64>());
+    let mut kernels = vec![copies];
     let (mut pending, mut seen) = (vec![(module.entry, None)], FxHashSet::default());
     while let Some((id, inside)) = pending.pop() {
         for (position, instruction) in module[id].iter() {
@@ -62,12 +68,11 @@ fn map_kernels(module: &HloModule, numbers: &mut KernelNumbers) -> KernelMap {
                 let (number, inside) = (kernels.len(), inside.cloned());
                 let kernel = KernelInfo::new(op.opcode(), work.operations, bytes);
                 numbers.insert((id, position), number);
-                kernels.push(KernelInfo { span: number + 1, counter: number, inside, ..kernel });
+                kernels.push(KernelInfo { span: number, counter: number, inside, ..kernel });
             }
         }
     }
-    // Span 0 is for copying the arguments and the result.
-    KernelMap { spans: kernels.len() + 1, counters: kernels.len(), kernels }
+    KernelMap { spans: kernels.len(), counters: kernels.len(), kernels }
 }
 
 struct Clock<'a> {
@@ -75,11 +80,17 @@ struct Clock<'a> {
     kernel_numbers: &'a KernelNumbers,
 }
 
+impl Clock<'_> {
+    fn enter(&self, kernel: usize) {
+        self.recorder.counters()[kernel].fetch_add(1, Ordering::Relaxed);
+        self.recorder.enter(kernel);
+    }
+}
+
 impl Probe for Clock<'_> {
     fn begin(&self, computation: ComputationId, position: InstructionId) {
         if let Some(&number) = self.kernel_numbers.get(&(computation, position)) {
-            self.recorder.counters()[number].fetch_add(1, Ordering::Relaxed);
-            self.recorder.enter(number + 1);
+            self.enter(number);
         }
     }
 }
@@ -102,7 +113,7 @@ impl Program for InterpreterExecutable {
             Some(recorder) => {
                 let clock = Clock { recorder, kernel_numbers };
                 let result = self.interpreter.run_probed(arguments, context, Some(&clock));
-                recorder.enter(0);
+                clock.enter(0);
                 result?
             }
             None => self.interpreter.run(arguments, context)?,

@@ -85,7 +85,9 @@ impl Description {
             (_, Some(entry)) => (entry.1, false),
             ("V1" | "f1", _) => (ElementType::U8, true),
             ("V2", _) => (ElementType::U16, true),
-            ("O", _) => bail!("it holds Python objects; save a tree as `*jax.tree.leaves(tree)`"),
+            ("O", _) => {
+                bail!("NumPy's type `|O` holds Python objects; save `*jax.tree.leaves(tree)`")
+            }
             _ => bail!("NumPy's type `{descriptor}` is not an element type of HLO"),
         };
         let shape = ArrayShape::new(element_type, &header.shape);

@@ -98,9 +98,9 @@ fn kernels_in_loops_and_branches_have_their_own_rows() {
 }
 
 #[test]
-fn the_kernels_of_native_code_account_for_the_whole_run() {
-    let scalar = profile(COLLATZ, CompileOptions::new(), &[ArrayView::scalar(&27)]);
-    for profile in [scalar, profile_loop(CompileOptions::new())] {
+fn kernels_account_for_the_whole_run() {
+    let scalar = |options| profile(COLLATZ, options, &[ArrayView::scalar(&27)]);
+    for profile in options().map(scalar).chain(options().map(profile_loop)) {
         let seconds: f64 = profile.kernels().iter().map(KernelProfile::seconds).sum();
         assert!((seconds / profile.run_time().as_secs_f64() - 1.0).abs() < 1e-6, "{profile}");
     }
