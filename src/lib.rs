@@ -87,4 +87,6 @@ mod manual {
     struct CustomCalls;
     #[doc = include_str!("../docs/embedding.md")]
     struct Embedding;
+    #[doc = include_str!("../docs/profiling.md")]
+    struct Profiling;
 }
