@@ -12,6 +12,24 @@ use crate::error::{Error, Result};
 /// Stops the executions that were given it, which then fail as cancelled.
 ///
 /// Clones share the state, and a cancelled token stays cancelled. The executable stays usable.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use hlojit::{ArrayView, CancellationToken, CompileOptions, ErrorKind, HloModule, RunOptions};
+///
+/// let endless = HloModule::parse(
+///     "more { x = s32[] parameter(0)  ROOT go = compare(x, s32[] constant(0)), direction=NE }
+///      flip { x = s32[] parameter(0)  ROOT y = negate(x) }
+///      ENTRY e { x = s32[] parameter(0)  ROOT y = while(x), condition=more, body=flip }",
+/// )?;
+/// let executable = hlojit::compile(endless, &CompileOptions::new())?;
+/// let token = CancellationToken::with_timeout(Duration::from_millis(10))?;
+/// let options = RunOptions::new().with_cancellation(token);
+/// let outcome = executable.call_with(&options, &[ArrayView::scalar(&1)]);
+/// assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), hlojit::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct CancellationToken {
     flag: Cancellation,

@@ -13,6 +13,19 @@ use crate::formats::arrays::NamedArray;
 
 /// An executable with its run options and any of its inputs bound, so that each call passes the rest.
 ///
+/// ```
+/// use hlojit::{ArrayView, ArrayViewMut, BoundExecutable, CompileOptions, HloModule};
+///
+/// let text = "ENTRY e { gain = f32[2] parameter(0)  x = f32[2] parameter(1)  y = multiply(gain, x) }";
+/// let mut model = BoundExecutable::new(hlojit::compile(HloModule::parse(text)?, &CompileOptions::new())?);
+/// model.bind("gain", ArrayView::vector(&[2.0f32, 3.0]))?;
+///
+/// let mut y = [0.0f32; 2];
+/// model.call_into(&[ArrayView::vector(&[10.0f32, 10.0])], &mut [ArrayViewMut::vector(&mut y)])?;
+/// assert_eq!(y, [20.0, 30.0]);
+/// # Ok::<(), hlojit::Error>(())
+/// ```
+///
 /// Bound arrays are used where they lie, and must outlive it:
 ///
 /// ```compile_fail,E0505

@@ -15,6 +15,24 @@ use crate::shape::Shape;
 /// A donated leaf that the module aliases becomes part of the result, in place, if it comes from
 /// the run's allocator and no other leaf shares its memory. Any other aliased leaf is copied.
 ///
+/// ```
+/// use hlojit::{ArrayLiteral, Backend, ExecutionInput, HloModule, Literal};
+///
+/// let backend = Backend::default();
+/// let step = backend.compile(HloModule::parse(
+///     "HloModule step, input_output_alias={ {}: (0, {}, may-alias) }
+///      ENTRY e { w = f32[2] parameter(0)  ROOT next = add(w, w) }",
+/// )?)?;
+/// let start = Literal::from(ArrayLiteral::from_slice(&[2], &[1.0f32, 2.0])?);
+/// let mut weights = backend.literal_to_buffer(&start, &start.shape(), 0)?;
+/// for _ in 0..3 {
+///     let mut inputs = [ExecutionInput::donated(weights)];
+///     weights = step.execute_with_donation(&backend.run_options(0)?, &mut inputs)?.into_result();
+/// }
+/// assert_eq!(weights.as_slice::<f32>(&[])?, [8.0, 16.0]);
+/// # Ok::<(), hlojit::Error>(())
+/// ```
+///
 /// What it borrows must outlive it:
 ///
 /// ```compile_fail,E0505

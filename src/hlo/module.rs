@@ -32,6 +32,9 @@ pub(crate) struct Alias {
 }
 
 /// An HLO program. Every module that the library hands out has been verified.
+///
+/// Read one with [`Self::from_file`] or [`Self::parse`], or make one with a
+/// [`Builder`](crate::Builder). It displays as HLO text.
 #[derive(Clone, Debug)]
 pub struct HloModule {
     pub(crate) name: String,

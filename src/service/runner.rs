@@ -8,6 +8,15 @@ use crate::hlo::HloModule;
 use crate::literal::Literal;
 
 /// Runs modules on literals, and hides buffers, layouts and donation.
+///
+/// ```
+/// use hlojit::{ArrayLiteral, HloModule, HloRunner};
+///
+/// let module = HloModule::parse("ENTRY e { x = s32[] parameter(0)  ROOT y = negate(x) }")?;
+/// let result = HloRunner::default().execute(module, &[ArrayLiteral::scalar(7).into()])?;
+/// assert_eq!(result, ArrayLiteral::scalar(-7).into());
+/// # Ok::<(), hlojit::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct HloRunner {
     backend: Backend,

@@ -13,6 +13,19 @@ use crate::shape::Shape;
 ///
 /// The back end's devices form groups of one for each replica. A value lives on one group, with a
 /// buffer on each of its devices, and a run uses one group.
+///
+/// ```
+/// use hlojit::{ArrayLiteral, Backend, HloModule, Service};
+///
+/// let service = Service::new(Backend::default());
+/// let module = HloModule::parse("ENTRY e { x = s32[] parameter(0)  ROOT y = negate(x) }")?;
+/// let negate = service.backend().compile(module)?;
+/// let x = service.transfer_to_server(&ArrayLiteral::scalar(7).into())?;
+/// let y = service.execute(&*negate, &[x])?;
+/// assert_eq!(service.transfer_to_client(y)?, ArrayLiteral::scalar(-7).into());
+/// service.allocation_tracker().unregister(y)?;
+/// # Ok::<(), hlojit::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Service {
     backend: Backend,
