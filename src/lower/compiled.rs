@@ -107,7 +107,7 @@ pub(crate) fn compile(
 ) -> Result<Compiled> {
     let compiled = Lowered::new(module, target, options, stopwatch)?.link(options.threads())?;
     if options.perf_map() {
-        compiled.code.add_to_perf_map(&module.name)?;
+        compiled.code.add_to_perf_map()?;
     }
     stopwatch.lap("code generation");
     Ok(compiled)

@@ -73,9 +73,9 @@ impl Code {
     }
 
     /// Appends the functions to the file in which Linux's `perf` looks up generated code.
-    pub(crate) fn add_to_perf_map(&self, module: &str) -> Result<()> {
+    pub(crate) fn add_to_perf_map(&self) -> Result<()> {
         let line = |((name, _), extent): (&(String, _), &Option<(usize, usize)>)| {
-            let name = format!("{module}::{name}").replace(char::is_control, " ");
+            let name = name.replace(char::is_control, " ");
             extent.map(|(address, size)| format!("{address:x} {size:x} {name}\n"))
         };
         let lines: String = self.declarations.iter().zip(&self.extents).filter_map(line).collect();

@@ -231,7 +231,7 @@ fn a_perf_map_names_the_kernels() {
         panic!("{line}")
     };
     assert!([address, size].iter().all(|text| u64::from_str_radix(text, 16).unwrap() > 0));
-    assert!(name.starts_with("m::kernel"), "{line}");
+    assert!(name.starts_with("kernel#"), "{line}");
 }
 
 #[test]
