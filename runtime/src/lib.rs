@@ -17,12 +17,13 @@ mod sort;
 mod testing;
 mod threads;
 
-pub use contraction::{Axis, Contraction, Scalar};
+pub use contraction::{Axis, Contraction, ContractionArrays, ContractionRows, Prepacking, Scalar};
 pub use convolution::{Convolution, WindowAxis};
 pub use fft::{Fft, FftKind};
 pub use isa::{InstructionSet, UnknownInstructionSet};
 pub use scan::{Scan, ScanElement, ScanOperation};
 pub use sort::{Encoding, Precedes, Sort, SortedArray, TopK};
 pub use threads::{
-    Cancellation, Interrupted, ThreadPool, Workers, default_thread_count, panic_message,
+    Cancellation, Interrupted, THREAD_BLOCK_BYTES, ThreadPool, Workers, default_thread_count,
+    panic_message, with_band_block,
 };

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 
 use hlojit_runtime::{Interrupted, Workers};
 
+use super::band::BandSchedule;
 use super::routines::{Comparator, Invocation, Routine};
 use crate::context::{Recorder, RunContext};
 use crate::error::{Error, Result};
@@ -32,14 +33,19 @@ pub(super) struct RunState<'a> {
     counters: *const AtomicU64,
     context: &'a RunContext<'a>,
     routines: &'a [LinkedRoutine],
+    bands: &'a [BandSchedule],
     error: Cell<Option<Error>>,
 }
 
 impl<'a> RunState<'a> {
-    pub(super) fn new(context: &'a RunContext<'a>, routines: &'a [LinkedRoutine]) -> Self {
+    pub(super) fn new(
+        context: &'a RunContext<'a>,
+        routines: &'a [LinkedRoutine],
+        bands: &'a [BandSchedule],
+    ) -> Self {
         let cancellation_flag = context.workers.cancellation().flag_address();
         let counters = context.recorder.map_or(&[][..], Recorder::counters).as_ptr();
-        Self { cancellation_flag, counters, context, routines, error: Cell::new(None) }
+        Self { cancellation_flag, counters, context, routines, bands, error: Cell::new(None) }
     }
 
     /// Why the entry returned a status that is not zero.
@@ -77,6 +83,23 @@ pub(super) unsafe extern "C" fn run_routine(
     })
 }
 
+/// # Safety
+///
+/// `table` must hold the band's `count` addresses, as [`BandSchedule::run`] needs them.
+pub(super) unsafe extern "C" fn run_band(
+    state: &RunState<'_>,
+    band: usize,
+    table: *const usize,
+    count: usize,
+) -> i32 {
+    state.status(|| {
+        // SAFETY: the caller filled that many entries.
+        let table = unsafe { std::slice::from_raw_parts(table, count) };
+        // SAFETY: the caller's promise.
+        Ok(unsafe { state.bands[band].run(table, state.routines, &state.context.workers) }?)
+    })
+}
+
 /// Reads the clock of a profiled run.
 pub(super) extern "C" fn enter_span(state: &RunState<'_>, span: usize, _: usize) {
     if let Some(recorder) = state.context.recorder {
@@ -84,7 +107,7 @@ pub(super) extern "C" fn enter_span(state: &RunState<'_>, span: usize, _: usize)
     }
 }
 
-type RowFunction = unsafe extern "C" fn(table: usize, begin: usize, end: usize);
+pub(super) type RowFunction = unsafe extern "C" fn(table: usize, begin: usize, end: usize);
 
 /// Runs a pipeline on each chunk of its rows: on any threads, or else in order.
 ///

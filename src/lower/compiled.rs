@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::band::BandSchedule;
 use super::calls::{LinkedRoutine, RunState};
 use super::control::Lowering;
 use super::nest::Settings;
@@ -11,9 +12,9 @@ use super::scalar::define_comparator;
 use crate::context::{CompileOptions, KernelMap, RunContext, Stopwatch};
 use crate::device::GuardedLayout;
 use crate::error::{Error, Result};
-use crate::hlo::{Computation, HloModule, InstructionId};
+use crate::hlo::{Computation, HloModule, Instruction};
 use crate::native::{Code, FunctionId, Program, Target};
-use crate::plan::{Plan, RoutineChoice};
+use crate::plan::{Fixed, Plan, RoutineChoice};
 
 type Entry = unsafe extern "C" fn(buffers: *const *mut u8, state: &RunState<'_>) -> i32;
 
@@ -22,6 +23,7 @@ pub(crate) struct Lowered {
     pub(crate) program: Program,
     entry: FunctionId,
     routines: Vec<(Box<dyn Routine>, Option<FunctionId>)>,
+    bands: Vec<BandSchedule>,
     pub(crate) plan: Plan,
     arena_bytes: usize,
     guards: Option<GuardedLayout>,
@@ -36,29 +38,39 @@ impl Lowered {
         options: &CompileOptions,
         stopwatch: &mut Stopwatch,
     ) -> Result<Self> {
-        let settings = Settings { module, contracts: target.has_fma() && !options.strict() };
+        let settings = Settings {
+            module,
+            contracts: target.has_fma() && !options.strict(),
+            cancellation_flag: None,
+        };
         let isa = target.instruction_set();
         let mut program = Program::new(target);
         let mut routines = Vec::new();
-        let mut select_routine = |computation: &Computation, id: InstructionId| {
-            let instruction = &computation[id];
-            let routine =
-                routines::select(module, computation, instruction, isa, options.custom_calls())
-                    .and_then(|routine| {
-                        routine.ok_or_else(|| {
-                            Error::unimplemented(format!(
-                                "the JIT cannot run {}",
-                                instruction.op.opcode()
-                            ))
-                        })
-                    })
-                    .map_err(|error| error.context(instruction.name()))?;
+        let mut select_routine = |computation: &Computation,
+                                  instruction: &Instruction,
+                                  fixed: &[Fixed<'_>; 2]| {
+            let routine = routines::select(
+                module,
+                computation,
+                instruction,
+                fixed,
+                isa,
+                options.custom_calls(),
+            )
+            .and_then(|routine| {
+                routine.ok_or_else(|| {
+                    Error::unimplemented(format!("the JIT cannot run {}", instruction.op.opcode()))
+                })
+            })
+            .map_err(|error| error.context(instruction.name()))?;
             let comparator =
                 routine.comparator().map(|id| define_comparator(&mut program, &module[id]));
-            let choice = RoutineChoice {
-                routine: routines.len(),
-                workspace_bytes: routine.workspace_bytes(),
-            };
+            let packer = routine.packer().map(|(packer, prepacking)| {
+                routines.push((packer, None));
+                (routines.len() - 1, prepacking)
+            });
+            let (workspace_bytes, rows) = (routine.workspace_bytes(), routine.rows());
+            let choice = RoutineChoice { routine: routines.len(), workspace_bytes, rows, packer };
             routines.push((routine, comparator));
             Ok(choice)
         };
@@ -71,8 +83,9 @@ impl Lowered {
         let arena_bytes = plan.arena_bytes.saturating_add(lowering.call_table_bytes);
         guards.iter_mut().for_each(|layout| layout.append(lowering.call_table_bytes));
         let (program, kernel_map) = (lowering.program, lowering.profiler.map(|p| p.map));
+        let bands = lowering.bands;
         stopwatch.lap("lowering");
-        Ok(Self { program, entry, routines, plan, arena_bytes, guards, kernel_map })
+        Ok(Self { program, entry, routines, bands, plan, arena_bytes, guards, kernel_map })
     }
 
     fn link(self, threads: usize) -> Result<Compiled> {
@@ -89,6 +102,7 @@ impl Lowered {
         Ok(Compiled {
             entry,
             routines,
+            bands: self.bands,
             arena_bytes: self.arena_bytes,
             guards: self.guards,
             plan: self.plan,
@@ -116,6 +130,7 @@ pub(crate) fn compile(
 pub(crate) struct Compiled {
     entry: Entry,
     routines: Vec<LinkedRoutine>,
+    bands: Vec<BandSchedule>,
     arena_bytes: usize,
     /// With guard pages, each run maps an arena of this layout in place of the one it is given.
     guards: Option<GuardedLayout>,
@@ -152,7 +167,7 @@ impl Compiled {
     }
 
     unsafe fn enter(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
-        let state = RunState::new(context, &self.routines);
+        let state = RunState::new(context, &self.routines, &self.bands);
         // SAFETY: the code touches only these buffers, its constants and its stack.
         match unsafe { (self.entry)(buffers.as_ptr(), &state) } {
             0 => Ok(()),

@@ -4,17 +4,20 @@
 
 use rustc_hash::FxHashMap;
 
+use super::band::{self, BandSchedule};
 use super::calls;
 use super::element::{self, Element};
 use super::nest::{self, Operand, Settings};
-use super::pipeline::{Convention, Pipelines};
+use super::pipeline::{Convention, Pipelines, polls_cancellation};
 use super::profile::Profiler;
 use super::table::{POINTER_BYTES, load_pointer, store_pointers};
 use crate::native::{
     Access, Emitter, FunctionId, FunctionKind, IntCondition, Lane, Program, Storage, Value,
 };
 use crate::plan::kernel::Nest;
-use crate::plan::{Conditional, Loop, Pipeline, Place, Plan, RoutineCall, Stage, Step, ValueId};
+use crate::plan::{
+    Band, Conditional, Loop, Pipeline, Place, Plan, RoutineCall, Stage, Step, ValueId,
+};
 use crate::shape::ElementType;
 
 /// A longer copy is a call.
@@ -29,6 +32,7 @@ pub(super) struct Lowering<'p> {
     pipelines: Pipelines<'p>,
     /// The size of the table for calls, which follows the plan's part of the arena.
     pub(super) call_table_bytes: usize,
+    pub(super) bands: Vec<BandSchedule>,
     pub(super) profiler: Option<Profiler<'p>>,
 }
 
@@ -38,7 +42,16 @@ impl<'p> Lowering<'p> {
         let shapes = entry.parameter_shapes().chain([entry.result_shape()]);
         let arena_slot = shapes.map(|shape| shape.leaves().count()).sum();
         let pipelines = Pipelines::default();
-        Self { program, settings, plan, arena_slot, pipelines, call_table_bytes: 0, profiler: None }
+        Self {
+            program,
+            settings,
+            plan,
+            arena_slot,
+            pipelines,
+            call_table_bytes: 0,
+            bands: Vec::new(),
+            profiler: None,
+        }
     }
 
     pub(super) fn define(&mut self, name: &str, steps: &'p [Step]) -> FunctionId {
@@ -74,6 +87,7 @@ impl<'p> Function<'_, 'p> {
                 Step::Scalar(stage) => self.scalar(stage),
                 Step::Pipeline(pipeline) => self.pipeline(pipeline),
                 Step::Routine(call) => self.routine(call),
+                Step::Band(band) => self.band(band),
                 Step::Copy { from, to } => self.copy(*from, *to),
                 Step::Loop(repeated) => {
                     self.nested(repeated.state().next(), |f| f.repeat(repeated))
@@ -205,13 +219,26 @@ impl<'p> Function<'_, 'p> {
     }
 
     /// Fills the table for calls. Only one call uses it at a time.
-    fn call_table(&mut self, ids: &[ValueId]) -> Value {
+    fn call_table(&mut self, pointers: &[Value]) -> Value {
         let bytes = &mut self.lowering.call_table_bytes;
-        *bytes = (*bytes).max(ids.len() * POINTER_BYTES);
+        *bytes = (*bytes).max(pointers.len() * POINTER_BYTES);
         let table = self.in_arena(self.plan.arena_bytes);
-        let pointers: Vec<_> = ids.iter().map(|&id| self.pointer(id)).collect();
-        store_pointers(&mut self.e, table, &pointers);
+        store_pointers(&mut self.e, table, pointers);
         table
+    }
+
+    fn pointers(&mut self, ids: &[ValueId]) -> Vec<Value> {
+        ids.iter().map(|&id| self.pointer(id)).collect()
+    }
+
+    fn cancellation_flag(&mut self) -> Value {
+        load_pointer(&mut self.e, 1, 0)
+    }
+
+    fn return_if_cancelled(&mut self) {
+        let flag = self.cancellation_flag();
+        let is_cancelled = self.e.load(Storage::U8, flag, &[Some(0)], Access::Ordered);
+        self.e.return_if_nonzero(is_cancelled);
     }
 
     /// Calls one of [`calls`], which take the run's state first.
@@ -221,21 +248,49 @@ impl<'p> Function<'_, 'p> {
         self.e.return_if_nonzero(status);
     }
 
-    #[inline(never)]
-    fn pipeline(&mut self, pipeline: &'p Pipeline) {
+    /// The pipeline's function, which calls will start at multiples of `row_step` or of its own chunks.
+    fn function_of(
+        &mut self,
+        pipeline: &'p Pipeline,
+        row_step: Option<usize>,
+    ) -> (FunctionId, Convention, Vec<ValueId>) {
         let Lowering { program, settings, pipelines, .. } = self.lowering;
         let (function, convention, ids) =
-            pipelines.function(program, *settings, self.plan, pipeline);
+            pipelines.function(program, *settings, self.plan, pipeline, row_step);
         let outputs = pipeline.stages.iter().map(|stage| &self.plan.values[stage.outputs[0]]);
         program.label(function, outputs.map(|value| value.instruction(settings.module).name()));
+        (function, convention, ids)
+    }
+
+    #[inline(never)]
+    fn pipeline(&mut self, pipeline: &'p Pipeline) {
+        let (function, convention, ids) = self.function_of(pipeline, None);
+        let mut pointers = self.pointers(&ids);
+        if polls_cancellation(pipeline) {
+            pointers.push(self.cancellation_flag());
+        }
+        self.call_pipeline(pipeline, function, convention, pointers);
+        if polls_cancellation(pipeline) {
+            self.return_if_cancelled();
+        }
+    }
+
+    fn call_pipeline(
+        &mut self,
+        pipeline: &Pipeline,
+        function: FunctionId,
+        convention: Convention,
+        pointers: Vec<Value>,
+    ) {
         let arguments = match convention {
-            Convention::Pointers => ids.iter().map(|&id| self.pointer(id)).collect(),
-            Convention::Table => vec![self.call_table(&ids)],
+            Convention::Pointers => pointers,
+            Convention::Table => vec![self.call_table(&pointers)],
             Convention::Rows { rows, chunk_rows } if rows <= chunk_rows => {
-                vec![self.call_table(&ids), self.number(0), self.number(rows)]
+                vec![self.call_table(&pointers), self.number(0), self.number(rows)]
             }
             Convention::Rows { rows, chunk_rows } => {
-                let (table, function) = (self.call_table(&ids), self.e.function_address(function));
+                let (table, function) =
+                    (self.call_table(&pointers), self.e.function_address(function));
                 let [rows, chunk_rows, in_any_order] =
                     [rows, chunk_rows, pipeline.has_independent_rows.into()]
                         .map(|n| self.number(n));
@@ -248,10 +303,53 @@ impl<'p> Function<'_, 'p> {
 
     #[inline(never)]
     fn routine(&mut self, call: &RoutineCall) {
-        let buffers = [&call.inputs[..], &call.outputs].concat();
+        let buffers = self.pointers(&[&call.inputs[..], &call.outputs].concat());
         let (routine, table) = (self.number(call.routine), self.call_table(&buffers));
         let (count, workspace) = (self.number(buffers.len()), self.pointer(call.workspace));
         self.call_rust(calls::run_routine as *const (), &[routine, table, count, workspace]);
+    }
+
+    #[inline(never)]
+    fn band(&mut self, band: &'p Band) {
+        let (mut table, mut parts) = (Vec::new(), Vec::new());
+        for step in &band.steps {
+            let unit_rows = step.rows().expect("a band's steps have rows") / band.units;
+            let (code, ids) = match step {
+                Step::Pipeline(pipeline) => {
+                    let row_step = Some(unit_rows * band.band_units);
+                    let (function, _, ids) = self.function_of(pipeline, row_step);
+                    table.push(self.e.function_address(function));
+                    (band::Code::Kernel(table.len() - 1), ids)
+                }
+                Step::Routine(call) => {
+                    (band::Code::Routine(call.routine), [&call.inputs[..], &call.outputs].concat())
+                }
+                _ => unreachable!("a band holds pipelines and products"),
+            };
+            let array = |id: ValueId| match self.plan.values[id].place {
+                Place::Band(offset) => band::Array::Rows {
+                    offset,
+                    unit_bytes: self.plan.values[id].bytes() / band.units,
+                },
+                _ => {
+                    table.push(self.pointer(id));
+                    band::Array::Whole(table.len() - 1)
+                }
+            };
+            parts.push(band::Part {
+                code,
+                unit_rows,
+                arrays: ids.into_iter().map(array).collect(),
+            });
+        }
+        let (number, count) = (self.number(self.lowering.bands.len()), self.number(table.len()));
+        self.lowering.bands.push(BandSchedule {
+            units: band.units,
+            band_units: band.band_units,
+            parts,
+        });
+        let table = self.call_table(&table);
+        self.call_rust(calls::run_band as *const (), &[number, table, count]);
     }
 
     #[inline(never)]
@@ -290,9 +388,7 @@ impl<'p> Function<'_, 'p> {
         self.e.exit_unless(goes_on.value);
         self.block(&repeated.body);
 
-        let flag = load_pointer(&mut self.e, 1, 0);
-        let is_cancelled = self.e.load(Storage::U8, flag, &[Some(0)], Access::Ordered);
-        self.e.return_if_nonzero(is_cancelled);
+        self.return_if_cancelled();
         let next = self.parts(carries.iter().map(|carry| carry.next));
         self.e.end_loop(&next);
     }

@@ -1,5 +1,6 @@
 //! From a planned module to Cranelift IR: control flow, loop nests, elements and math.
 
+mod band;
 mod calls;
 mod compiled;
 mod control;

@@ -24,6 +24,16 @@ const CHUNKS: usize = 32;
 
 const REGISTER_PARAMETERS: usize = 6;
 
+/// A row with more work than this takes too long to wait for.
+const POLLED_ROW_WORK: usize = 1 << 25;
+
+/// Whether the pipeline's loops end early, with wrong results, once the run is cancelled. It then
+/// takes the address of that flag after its arrays.
+pub(super) fn polls_cancellation(pipeline: &Pipeline) -> bool {
+    let rows = pipeline.rows.unwrap_or(1);
+    pipeline.stages.iter().any(|stage| stage.kernel.work / rows > POLLED_ROW_WORK)
+}
+
 /// How a pipeline's function takes its arguments.
 #[derive(Clone, Copy)]
 pub(super) enum Convention {
@@ -39,6 +49,9 @@ pub(super) enum Convention {
 #[derive(PartialEq, Eq, Hash)]
 struct Signature<'p> {
     rows: Option<usize>,
+    /// A power of two that divides the first row of every call.
+    most_tile_rows: usize,
+    polls_cancellation: bool,
     stages: Vec<StageSignature<'p>>,
     /// The size of each array, and whether it is on the stack.
     arrays: Vec<(usize, bool)>,
@@ -65,6 +78,7 @@ impl<'p> Pipelines<'p> {
         settings: Settings<'_>,
         plan: &Plan,
         pipeline: &'p Pipeline,
+        row_step: Option<usize>,
     ) -> (FunctionId, Convention, Vec<ValueId>) {
         let mut values = Vec::new();
         let mut numbers = FxHashMap::default();
@@ -86,7 +100,13 @@ impl<'p> Pipelines<'p> {
         }
         let is_tile = |id: ValueId| plan.values[id].place == Place::Tile;
         let arrays = values.iter().map(|&id| (plan.values[id].bytes(), is_tile(id))).collect();
-        let signature = Signature { rows: pipeline.rows, stages, arrays };
+        let signature = Signature {
+            rows: pipeline.rows,
+            most_tile_rows: row_step.map_or(usize::MAX, |step| 1 << step.trailing_zeros()),
+            polls_cancellation: polls_cancellation(pipeline),
+            stages,
+            arrays,
+        };
         let entry = self.functions.entry(signature);
         let &mut (function, convention) = entry.or_insert_with_key(|s| s.define(program, settings));
         values.retain(|&id| !is_tile(id));
@@ -101,11 +121,12 @@ impl Signature<'_> {
         let tile = |nest| Tiling::choose(settings.module, nest, vector_bits, largest_bytes);
         let tilings: Vec<Vec<_>> =
             self.stages.iter().map(|stage| stage.kernel.nests.iter().map(tile).collect()).collect();
-        let pointer_count = self.arrays.iter().filter(|(_, is_tile)| !is_tile).count();
+        let pointer_count = self.arrays.iter().filter(|(_, is_tile)| !is_tile).count()
+            + usize::from(self.polls_cancellation);
         let (convention, tile_rows, parameters) = match self.rows {
             Some(rows) => {
                 let (tile_rows, chunk_rows) = self.divide(rows, &tilings);
-                (Convention::Rows { rows, chunk_rows }, tile_rows, 3)
+                (Convention::Rows { rows, chunk_rows }, tile_rows.min(self.most_tile_rows), 3)
             }
             None if pointer_count <= REGISTER_PARAMETERS => {
                 (Convention::Pointers, 0, pointer_count)
@@ -123,7 +144,10 @@ impl Signature<'_> {
             (_, Convention::Pointers) => e.parameter(slots.next().unwrap_or(0)),
             _ => load_pointer(&mut e, 0, slots.next().unwrap_or(0)),
         };
-        let pointers: Vec<_> = self.arrays.iter().map(pointer).collect();
+        let flag = self.polls_cancellation.then_some(&(1, false));
+        let mut pointers: Vec<_> = self.arrays.iter().chain(flag).map(pointer).collect();
+        let settings =
+            Settings { cancellation_flag: flag.and_then(|_| pointers.pop()), ..settings };
         match self.rows {
             None => self.emit_stages(&mut e, settings, &tilings, &pointers, None),
             Some(rows) => self.emit_tiles(&mut e, settings, &tilings, pointers, rows, tile_rows),

@@ -45,6 +45,32 @@ pub(super) struct Outside {
     inside: Option<Arc<Origin>>,
 }
 
+/// The work of one instruction within a step.
+struct Part<'s> {
+    /// A value that was made for the instruction.
+    named_by: ValueId,
+    inputs: Vec<Option<ValueId>>,
+    outputs: &'s [ValueId],
+}
+
+impl<'s> Part<'s> {
+    fn of_stage<K>(stage: &'s Stage<K>) -> Self {
+        Self { named_by: stage.outputs[0], inputs: stage.inputs.clone(), outputs: &stage.outputs }
+    }
+
+    /// Those of a pipeline or a routine.
+    fn all(step: &'s Step) -> Vec<Self> {
+        match step {
+            Step::Pipeline(pipeline) => pipeline.stages.iter().map(Self::of_stage).collect(),
+            Step::Routine(call) => {
+                let inputs = call.inputs.iter().copied().map(Some).collect();
+                vec![Self { named_by: call.workspace, inputs, outputs: &call.outputs }]
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
 impl<'p> Profiler<'p> {
     pub(super) fn new(module: &'p HloModule, plan: &'p Plan) -> Self {
         let map = KernelMap { spans: 1, ..KernelMap::default() };
@@ -128,7 +154,7 @@ impl<'p> Profiler<'p> {
                 CALL_NANOSECONDS + work / VECTOR_WORK_PER_NANOSECOND
             }
             // Its work is unknown, and it may wait for the host or for other devices.
-            Step::Routine(_) => SPAN_NANOSECONDS,
+            Step::Routine(_) | Step::Band(_) => SPAN_NANOSECONDS,
             Step::Copy { from, to } if self.is_free_copy(*from, *to) => 0.0,
             Step::Copy { to, .. } => {
                 self.plan.values[*to].bytes() as f64 / COPIED_BYTES_PER_NANOSECOND
@@ -150,12 +176,15 @@ impl<'p> Profiler<'p> {
 
     fn describe(&self, step: &Step) -> Option<KernelInfo> {
         Some(match step {
-            Step::Scalar(stage) => self.describe_stages("scalar", std::slice::from_ref(&**stage)),
-            Step::Pipeline(pipeline) => self.describe_stages("kernel", &pipeline.stages),
+            Step::Scalar(stage) => self.describe_parts("scalar", [Part::of_stage(stage)]),
+            Step::Pipeline(_) => self.describe_parts("kernel", Part::all(step)),
+            Step::Band(band) => self.describe_parts("band", band.steps.iter().flat_map(Part::all)),
+            Step::Routine(call) if call.is_packing => {
+                let bytes = 2.0 * self.plan.values[call.outputs[0]].bytes() as f64;
+                KernelInfo::new("packing", vec![(self.instruction(call.workspace), 0.0)], bytes)
+            }
             Step::Routine(call) => {
-                let Work { operations, bytes_read, bytes_written } = self.work(call.workspace);
-                let bytes = bytes_written + bytes_read.iter().sum::<f64>();
-                KernelInfo::new(self.instruction(call.workspace).op.opcode(), operations, bytes)
+                self.describe_parts(self.instruction(call.workspace).op.opcode(), Part::all(step))
             }
             Step::Copy { to, .. } => {
                 let bytes = 2.0 * self.plan.values[*to].bytes() as f64;
@@ -166,16 +195,23 @@ impl<'p> Profiler<'p> {
     }
 
     /// An array counts once however many stages touch it, and not at all unless it is in memory.
-    fn describe_stages<K>(&self, kind: &'static str, stages: &[Stage<K>]) -> KernelInfo {
+    fn describe_parts<'s>(
+        &self,
+        kind: &'static str,
+        parts: impl IntoIterator<Item = Part<'s>>,
+    ) -> KernelInfo {
         let mut operations = Vec::new();
         let mut traffic = FxHashMap::<ValueId, f64>::default();
-        for stage in stages {
-            let work = self.work(stage.outputs[0]);
-            let read = stage.inputs.iter().copied().zip(work.bytes_read);
-            let share = work.bytes_written / stage.outputs.len() as f64;
-            let written = stage.outputs.iter().map(|&output| (output, share));
+        for Part { named_by, inputs, outputs } in parts {
+            let work = self.work(named_by);
+            let read = inputs.into_iter().zip(work.bytes_read);
+            let share = work.bytes_written / outputs.len() as f64;
+            let written = outputs.iter().map(|&output| (output, share));
             for (id, bytes) in read.filter_map(|(id, bytes)| Some((id?, bytes))).chain(written) {
-                if !matches!(self.plan.values[id].place, Place::Tile | Place::Registers { .. }) {
+                if !matches!(
+                    self.plan.values[id].place,
+                    Place::Tile | Place::Band(_) | Place::Registers { .. }
+                ) {
                     let most = traffic.entry(id).or_default();
                     *most = most.max(bytes);
                 }

@@ -22,6 +22,11 @@ impl Lane {
         }
     }
 
+    /// How many lanes 128 bits hold.
+    pub(crate) fn per_chunk(self) -> usize {
+        128 / self.bits()
+    }
+
     pub(crate) fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
     }

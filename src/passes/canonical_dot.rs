@@ -17,6 +17,11 @@ const LEAST_WORK: usize = 4096;
 /// The same for each matrix of a batch.
 const LEAST_MATRIX_WORK: usize = 512;
 
+/// A matrix of long rows times at most this many vectors would leave most of the routine's lanes idle.
+const FEW_VECTORS: usize = 4;
+/// The least terms for which sums along the lanes repay adding up the lanes.
+pub(super) const LONG_ROW: usize = 128;
+
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let is_dot = |instruction: &Instruction| matches!(instruction.op, Op::Dot(_));
     rewrite_products(module, is_dot, canonicalize, fold_result_transpose)
@@ -29,7 +34,7 @@ pub(crate) fn is_library_dot(computation: &Computation, instruction: &Instructio
     let result = routine_scalar(instruction.array().element_type());
     let sums_in_result =
         |operand: &&ArrayShape| routine_scalar(operand.element_type()).map(Scalar::sum) == result;
-    result.is_some() && operands.iter().all(sums_in_result) && is_large(numbers, operands)
+    result.is_some() && operands.iter().all(sums_in_result) && suits_routine(numbers, operands)
 }
 
 /// The runtime's name for an element type that its products take.
@@ -47,6 +52,49 @@ pub(crate) fn routine_scalar(ty: ElementType) -> Option<Scalar> {
         ElementType::C128 => Scalar::C128,
         _ => return None,
     })
+}
+
+fn suits_routine(numbers: &DotDimensions, operands: [&ArrayShape; 2]) -> bool {
+    let is_by_rows = side_of_few_vectors(numbers, operands) == Some(1)
+        && numbers.rhs_contracting[0] + 1 == operands[1].rank();
+    is_large(numbers, operands) && !is_by_rows
+}
+
+/// The operand that is a few vectors, if the other is a matrix whose long rows they multiply.
+fn side_of_few_vectors(numbers: &DotDimensions, operands: [&ArrayShape; 2]) -> Option<usize> {
+    let (&[left], &[right]) = (&numbers.lhs_contracting[..], &numbers.rhs_contracting[..]) else {
+        return None;
+    };
+    let terms = operands[0].dims()[left];
+    let is_thin = |&side: &usize| {
+        let (vectors, matrix) = (operands[side], operands[1 - side]);
+        vectors.element_count() <= FEW_VECTORS * terms
+            && matrix.element_count() > FEW_VECTORS * terms
+            && [right, left][side] + 1 == matrix.rank()
+    };
+    let is_real = operands.iter().all(|operand| operand.element_type().is_float());
+    (0..2).find(is_thin).filter(|_| is_real && terms >= LONG_ROW && numbers.lhs_batch.is_empty())
+}
+
+/// Multiplies each row of the matrix by every vector before the next row, in a generated kernel.
+fn multiply_by_rows(
+    r: &mut Rewriter<'_>,
+    numbers: &DotDimensions,
+    operands: [Id; 2],
+    side: usize,
+    sum: ElementType,
+) -> Id {
+    let (vectors, matrix) = (operands[side], operands[1 - side]);
+    let summed = [&numbers.lhs_contracting, &numbers.rhs_contracting][side];
+    let mut order = other_dimensions(r[vectors].array().rank(), summed);
+    let (own, rows) = (order.len(), r[matrix].array().rank() - 1);
+    order.extend_from_slice(summed);
+    let vectors = r.transpose(vectors, &order);
+    let [lhs_contracting, rhs_contracting] = [rows, own].map(|last| Dims::from_elem(last, 1));
+    let by_rows = DotDimensions { lhs_contracting, rhs_contracting, ..numbers.clone() };
+    let product = r.dot(matrix, vectors, by_rows, sum);
+    let vectors_first: Dims = (rows..rows + own).chain(0..rows).collect();
+    if side == 0 { r.transpose(product, &vectors_first) } else { product }
 }
 
 fn is_large(numbers: &DotDimensions, [lhs, rhs]: [&ArrayShape; 2]) -> bool {
@@ -159,10 +207,11 @@ fn canonicalize(r: &mut Rewriter<'_>, dot: &Instruction) -> Option<Id> {
         operands[1] = fold_operand_transpose(r, operands[1], rhs_batch, rhs_contracting);
         operands = narrowest_operands(r, operands, sum);
     }
-    if operands == old_operands && sum == result {
-        return None;
-    }
-    let dot = r.dot(operands[0], operands[1], numbers, sum);
+    let dot = match side_of_few_vectors(&numbers, operands.map(|operand| r[operand].array())) {
+        Some(side) => multiply_by_rows(r, &numbers, operands, side, sum),
+        None if operands == old_operands && sum == result => return None,
+        None => r.dot(operands[0], operands[1], numbers, sum),
+    };
     Some(r.convert(dot, result))
 }
 
@@ -195,7 +244,7 @@ fn fold_result_transpose(
     let is_kept = free.iter().copied().eq(batch.len()..permutation.len());
     let is_swapped =
         free.iter().copied().eq((rhs_start..permutation.len()).chain(batch.len()..rhs_start));
-    if !(is_kept || is_swapped) || !is_large(numbers, [r[lhs].array(), r[rhs].array()]) {
+    if !(is_kept || is_swapped) || !suits_routine(numbers, [r[lhs].array(), r[rhs].array()]) {
         return None;
     }
     let mut sides = [

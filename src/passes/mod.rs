@@ -1,6 +1,7 @@
 //! Rewrites from HLO to HLO, which leave a small core of operations for the lowering.
 
 mod accumulation;
+mod argmax;
 mod barriers;
 mod bitcasts;
 mod builtin_calls;
@@ -99,6 +100,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("flat-state", flat_state::run),
     (SIMPLIFY, simplify::run),
     // Expanders that need simplified reducers.
+    ("argmax", argmax::run),
     ("expand-to-loops", expand_to_loops::run),
     ("accumulation", accumulation::run),
     ("cumulative", cumulative::run),

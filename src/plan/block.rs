@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::kernel::{Draft, Kernel, Nest, Reading};
-use super::steps::{Pipeline, Place, Stage, Step, ValueId, Values, for_each_step};
+use super::steps::{Pipeline, Place, Stage, Step, ValueId, Values, for_each_step, read_counts};
 
 /// A kernel with less work is one call, with no rows to tile or to share among threads.
 const TILED_WORK: usize = 1 << 15;
@@ -71,7 +71,8 @@ impl Block {
         let Step::Pipeline(pipeline) = self.steps.get(position)? else { return None };
         let is_open = pipeline.rows.is_some()
             && pipeline.stages.len() < MAX_STAGES
-            && !pipeline.stages[0].updates_in_place;
+            && !pipeline.stages[0].updates_in_place
+            && pipeline.stages[0].kernel.has_whole_rows;
         is_open.then_some(pipeline)
     }
 
@@ -176,12 +177,13 @@ impl Block {
 
 /// Moves values that never leave their pipeline to its stack, as far as a row of them fits.
 pub(super) fn place_tiles(steps: &[Step], values: &mut Values) {
-    let mut reads = vec![0usize; values.len()];
-    for_each_step(steps, &mut |step| step.for_each_read(|value| reads[value.index()] += 1));
+    let reads = read_counts(steps, values);
     for_each_step(steps, &mut |step| {
         let Step::Pipeline(Pipeline { rows: Some(rows), stages, .. }) = step else { return };
         let mut room = TILE_BYTES;
-        for stage in stages.iter().filter(|stage| !stage.updates_in_place) {
+        for stage in
+            stages.iter().filter(|stage| !stage.updates_in_place && stage.kernel.has_whole_rows)
+        {
             for &output in &stage.outputs {
                 let inside = stages.iter().flat_map(Stage::reads).filter(|&read| read == output);
                 let value = &mut values.0[output.index()];

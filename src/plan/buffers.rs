@@ -134,17 +134,17 @@ fn disjoint(spans: &[Span]) -> BTreeMap<usize, usize> {
 
 /// Best-fit allocation of offsets. Sizes saturate, and so become an allocation failure.
 #[derive(Default)]
-struct Arena {
-    size: usize,
+pub(super) struct Arena {
+    pub(super) size: usize,
     gaps_by_offset: BTreeMap<usize, usize>,
     gaps_by_size: BTreeSet<(usize, usize)>,
 }
 
 impl Arena {
     /// A cache line, which is also the widest vector.
-    const ALIGNMENT: usize = 64;
+    pub(super) const ALIGNMENT: usize = 64;
 
-    fn take(&mut self, bytes: usize) -> usize {
+    pub(super) fn take(&mut self, bytes: usize) -> usize {
         if bytes == 0 {
             return 0;
         }
@@ -159,7 +159,7 @@ impl Arena {
         offset
     }
 
-    fn release(&mut self, mut offset: usize, mut bytes: usize) {
+    pub(super) fn release(&mut self, mut offset: usize, mut bytes: usize) {
         if bytes == 0 || self.size == usize::MAX {
             return;
         }

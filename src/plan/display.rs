@@ -61,6 +61,10 @@ impl Plan {
                         )?;
                     }
                 }
+                Step::Routine(call) if call.is_packing => {
+                    let (output, input) = (self.list(&call.outputs), self.list(&call.inputs));
+                    writeln!(f, "{indent}pack {output} <- {input}")?;
+                }
                 Step::Routine(call) => {
                     let (outputs, inputs) = (self.list(&call.outputs), self.list(&call.inputs));
                     let workspace = self.values[call.workspace].bytes();
@@ -79,6 +83,9 @@ impl Plan {
                 }
                 Step::Conditional(choice) => {
                     writeln!(f, "{indent}conditional on {}", self.list([&choice.selector]))?
+                }
+                Step::Band(band) => {
+                    writeln!(f, "{indent}in {} bands", band.units.div_ceil(band.band_units))?
                 }
                 Step::Outlined(_) => writeln!(f, "{indent}function")?,
             }
@@ -116,6 +123,7 @@ impl Plan {
                 Place::Argument(slot) => write!(text, " in argument buffer {slot}"),
                 Place::Result(slot) => write!(text, " in result buffer {slot}"),
                 Place::Arena(offset) => write!(text, " at {offset}"),
+                Place::Band(_) => write!(text, " by bands"),
                 Place::Tile => write!(text, " by tiles"),
             };
             text

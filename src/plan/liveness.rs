@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::kernel::Reading;
-use super::steps::{Conditional, Loop, Pipeline, Stage, Step, ValueId, Values};
+use super::steps::{Conditional, Loop, Pipeline, RoutineCall, Stage, Step, ValueId, Values};
 
 pub(super) type Span = RangeInclusive<usize>;
 
@@ -91,7 +91,8 @@ impl Walk<'_> {
                 Step::Outlined(steps) => self.block(steps, live),
                 Step::Loop(repeated) => self.repeat(repeated, live),
                 Step::Conditional(choice) => self.choose(choice, live),
-                Step::Pipeline(pipeline) => self.pipeline(pipeline, live),
+                Step::Pipeline(_) => self.interleaved(std::slice::from_ref(step), live),
+                Step::Band(band) => self.interleaved(&band.steps, live),
                 _ => self.simple_step(step, live),
             }
         }
@@ -114,15 +115,43 @@ impl Walk<'_> {
         step.for_each_read(|value| self.read(value, read_until, live));
     }
 
-    /// Tiles interleave the stages, so a stage is done with an input early only if it keeps to rows.
-    fn pipeline(&mut self, pipeline: &Pipeline, live: &mut Live) {
+    /// Tiles and bands interleave their stages, so a stage is done with an input early, or starts an
+    /// output late, only if it keeps to rows.
+    fn interleaved(&mut self, steps: &[Step], live: &mut Live) {
+        let stages = steps.iter().map(|step| match step {
+            Step::Pipeline(pipeline) => pipeline.stages.len(),
+            _ => 1,
+        });
+        let whole = self.now - 2 * stages.sum::<usize>()..=self.now - 1;
+        for step in steps.iter().rev() {
+            match step {
+                Step::Pipeline(pipeline) => self.pipeline(pipeline, &whole, live),
+                Step::Routine(call) => self.product(call, &whole, live),
+                _ => unreachable!("a band holds pipelines and products"),
+            }
+        }
+    }
+
+    fn product(&mut self, call: &RoutineCall, whole: &Span, live: &mut Live) {
+        self.tick();
+        self.write(call.outputs[0], live);
+        self.extend(call.outputs[0], whole);
+        if !call.rows.is_some_and(|rows| rows.writes_own) {
+            self.record(call.outputs[0], whole.clone());
+        }
+        for (input, by_rows) in call.reads() {
+            self.extend(input, whole);
+            self.read(input, if by_rows { self.now + 1 } else { *whole.end() }, live);
+        }
+    }
+
+    fn pipeline(&mut self, pipeline: &Pipeline, whole: &Span, live: &mut Live) {
         self.note_overwrites(pipeline);
-        let end = self.now - 1;
-        let whole = end + 1 - 2 * pipeline.stages.len()..=end;
+        let end = *whole.end();
         for Stage { kernel, inputs, outputs, updates_in_place } in pipeline.stages.iter().rev() {
             self.tick();
             for &output in outputs {
-                self.extend(output, &whole);
+                self.extend(output, whole);
                 if *updates_in_place {
                     self.read(output, end, live);
                 } else {
@@ -136,7 +165,7 @@ impl Walk<'_> {
                     Reading::SameRow => self.now + 1,
                     _ => end,
                 };
-                self.extend(input, &whole);
+                self.extend(input, whole);
                 self.read(input, until, live);
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows Cranelift or the processor.
 
+mod band;
 mod block;
 mod buffers;
 mod display;
@@ -9,28 +10,21 @@ pub(crate) mod kernel;
 mod liveness;
 mod outline;
 mod planner;
+mod routines;
 mod schedule;
 mod steps;
 
+pub(crate) use band::BAND_ARRAYS;
 pub(crate) use block::TILE_BYTES;
 pub(crate) use display::Listing;
+pub(crate) use routines::{Fixed, RoutineChoice, SelectRoutine};
 pub(crate) use steps::{
-    Conditional, Loop, Pipeline, Place, RoutineCall, Stage, Step, Value, ValueId, Values,
+    Band, Conditional, Loop, Pipeline, Place, RoutineCall, Stage, Step, Value, ValueId, Values,
 };
 
 use crate::device::GuardedLayout;
 use crate::error::Result;
-use crate::hlo::{Computation, HloModule, InstructionId};
-
-/// What the plan needs to know of the routine for an instruction.
-pub(crate) struct RoutineChoice {
-    pub(crate) routine: usize,
-    pub(crate) workspace_bytes: usize,
-}
-
-/// Called for each instruction that is not a kernel's.
-pub(crate) type SelectRoutine<'s> =
-    &'s mut dyn FnMut(&Computation, InstructionId) -> Result<RoutineChoice>;
+use crate::hlo::HloModule;
 
 pub(crate) struct Plan {
     pub(crate) steps: Vec<Step>,
@@ -48,6 +42,7 @@ impl Plan {
         let (mut steps, mut values, results) = planner::Planner::plan(module, select_routine)?;
         outline::outline(&mut steps, &mut values);
         block::place_tiles(&steps, &mut values);
+        band::form_bands(&mut steps, &mut values);
         let liveness = liveness::analyze(&steps, &values, &results);
         let arena_bytes = buffers::assign(&mut values, liveness, guards);
         Ok(Self { steps, values, arena_bytes })

@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 use super::block::{Block, Operands};
 use super::kernel::{Body, Draft, UNROLLED_POINTS};
+use super::routines::{Routines, SelectRoutine};
 use super::schedule::schedule;
-use super::steps::{Branch, Carry, Conditional, Loop, Place, RoutineCall, Step, ValueId, Values};
-use super::{RoutineChoice, SelectRoutine};
+use super::steps::{Branch, Carry, Conditional, Loop, Place, Step, ValueId, Values};
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
 use crate::passes::cost::{REGISTER_ELEMENTS, SCALAR_WORK, VECTOR_ELEMENTS};
 use crate::passes::is_kernel_operation;
-use crate::shape::{ArrayShape, ElementType, Shape};
+use crate::shape::{ArrayShape, Shape};
 
 /// The most elements that a loop or a conditional hands on in registers. More would only be spilled.
 const CARRIED_ELEMENTS: usize = 64;
@@ -60,7 +60,7 @@ fn leaves<'t>(trees: impl IntoIterator<Item = &'t Tree>) -> Vec<ValueId> {
 pub(super) struct Planner<'m, 's> {
     module: &'m HloModule,
     side_effects: Vec<bool>,
-    select_routine: SelectRoutine<'s>,
+    routines: Routines<'m, 's>,
     values: Values,
 }
 
@@ -72,7 +72,8 @@ impl<'m, 's> Planner<'m, 's> {
     ) -> Result<(Vec<Step>, Values, Vec<ValueId>)> {
         let side_effects = module.side_effects();
         let values = Values(Vec::new(), (module.entry, module.entry().root));
-        let mut planner = Self { module, side_effects, select_routine, values };
+        let mut planner =
+            Self { module, side_effects, routines: Routines::new(select_routine), values };
         let entry = module.entry();
         let mut slots = 0..;
         let mut in_table = |shape: &Shape, place: fn(usize) -> Place| -> Vec<ValueId> {
@@ -179,21 +180,9 @@ impl<'m, 's> Planner<'m, 's> {
         {
             self.kernel(computation, instruction, inputs, block)
         } else {
-            let RoutineChoice { routine, workspace_bytes } =
-                (self.select_routine)(computation, id)?;
-            let inputs = inputs.into_iter().map(|input| self.values.in_memory(input)).collect();
-            let outputs: Vec<_> = instruction
-                .shape
-                .leaves()
-                .map(|leaf| self.value(leaf, Place::Unassigned))
-                .collect();
-            let workspace = self.values.add(ElementType::U8, workspace_bytes, Place::Unassigned);
-            block.push(Step::Routine(RoutineCall {
-                routine,
-                inputs,
-                outputs: outputs.clone(),
-                workspace,
-            }));
+            let call = self.routines.call(computation, instruction, inputs, &mut self.values)?;
+            let outputs = call.outputs.clone();
+            block.push(Step::Routine(call));
             outputs
         };
         Ok(Tree::of(&instruction.shape, &outputs))
@@ -295,6 +284,7 @@ impl<'m, 's> Planner<'m, 's> {
         let shapes: Vec<_> = shape.leaves().collect();
         let shapes: Vec<_> = changing.iter().map(|&leaf| shapes[leaf]).collect();
         let from_kernels = self.results_from_kernels(&self.module[body]);
+        self.routines.enter_loop(&self.values);
         let carried =
             self.handed_on(&shapes, |position| from_kernels.get(changing[position]) == Some(&true));
         let mut state = initial.clone();
@@ -326,6 +316,7 @@ impl<'m, 's> Planner<'m, 's> {
         }
         self.copy_at_once(&next_buffers, &carried_buffers, &mut body_block);
         let (condition, body) = (condition_block.finish(), body_block.finish());
+        self.routines.leave_loop().for_each(|step| block.push(step));
         block.push(Step::Loop(Box::new(Loop {
             carries,
             carried_buffers,

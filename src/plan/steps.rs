@@ -2,6 +2,8 @@
 
 use std::ops::Index;
 
+use hlojit_runtime::ContractionRows;
+
 use super::kernel::{Kernel, Nest};
 use crate::hlo::{ComputationId, HloModule, Instruction, InstructionId};
 use crate::literal::ArrayLiteral;
@@ -33,6 +35,8 @@ pub(crate) enum Place {
     Arena(usize),
     /// One tile of rows at a time, on the stack of a pipeline.
     Tile,
+    /// One band of rows at a time, at this offset into a block of the thread.
+    Band(usize),
     /// Memory that buffer assignment has yet to choose. It stays so if the value is never written.
     Unassigned,
 }
@@ -132,6 +136,28 @@ pub(crate) struct RoutineCall {
     pub(crate) inputs: Vec<ValueId>,
     pub(crate) outputs: Vec<ValueId>,
     pub(crate) workspace: ValueId,
+    /// If it is a product that can be computed a few rows at a time.
+    pub(crate) rows: Option<ContractionRows>,
+    /// Whether it only packs an operand for a later call.
+    pub(crate) is_packing: bool,
+}
+
+impl RoutineCall {
+    /// The inputs, each with whether a row of the result needs only the same row of it.
+    pub(super) fn reads(&self) -> impl Iterator<Item = (ValueId, bool)> {
+        let by_rows = self.rows.into_iter().flat_map(|rows| rows.reads_own);
+        self.inputs.iter().copied().zip(by_rows.chain(std::iter::repeat(false)))
+    }
+}
+
+/// Products and pipelines that one thread runs in turn on the same few rows.
+#[derive(Debug)]
+pub(crate) struct Band {
+    /// The number of equal shares into which the rows of every step divide.
+    pub(crate) units: usize,
+    /// The shares in one band, which are a power of two.
+    pub(crate) band_units: usize,
+    pub(crate) steps: Vec<Step>,
 }
 
 #[derive(Debug)]
@@ -140,6 +166,7 @@ pub(crate) enum Step {
     Scalar(Box<Stage<Nest>>),
     Pipeline(Pipeline),
     Routine(RoutineCall),
+    Band(Band),
     /// Does nothing where both values were given the same place.
     Copy {
         from: ValueId,
@@ -152,12 +179,31 @@ pub(crate) enum Step {
 }
 
 impl Step {
+    /// The number of rows, for a step that can be run on some of them.
+    pub(crate) fn rows(&self) -> Option<usize> {
+        match self {
+            Self::Pipeline(pipeline) => pipeline.rows,
+            Self::Routine(call) => call.rows.map(|rows| rows.count),
+            _ => None,
+        }
+    }
+
+    /// Whether the step overwrites nothing and has no effect, so that it may run sooner.
+    pub(super) fn only_defines_values(&self) -> bool {
+        match self {
+            Self::Scalar(stage) => !stage.updates_in_place,
+            Self::Pipeline(pipeline) => pipeline.stages.iter().all(|stage| !stage.updates_in_place),
+            Self::Routine(call) => call.rows.is_some(),
+            _ => false,
+        }
+    }
+
     /// The lists of steps directly inside this one.
     pub(crate) fn blocks(&self) -> Vec<&[Step]> {
         match self {
             Self::Loop(repeated) => vec![&repeated.condition, &repeated.body],
             Self::Conditional(choice) => choice.branches.iter().map(|b| &b.steps[..]).collect(),
-            Self::Outlined(steps) => vec![steps],
+            Self::Outlined(steps) | Self::Band(Band { steps, .. }) => vec![steps],
             _ => Vec::new(),
         }
     }
@@ -166,7 +212,7 @@ impl Step {
         match self {
             Self::Loop(repeated) => vec![&mut repeated.condition, &mut repeated.body],
             Self::Conditional(choice) => choice.branches.iter_mut().map(|b| &mut b.steps).collect(),
-            Self::Outlined(steps) => vec![steps],
+            Self::Outlined(steps) | Self::Band(Band { steps, .. }) => vec![steps],
             _ => Vec::new(),
         }
     }
@@ -192,7 +238,7 @@ impl Step {
                 visit(choice.selector);
                 choice.branches.iter().flat_map(|branch| &branch.yields).copied().for_each(visit);
             }
-            Self::Outlined(_) => {}
+            Self::Outlined(_) | Self::Band(_) => {}
         }
     }
 
@@ -211,7 +257,7 @@ impl Step {
                 repeated.carries.iter().map(|carry| carry.value).for_each(visit)
             }
             Self::Conditional(choice) => choice.results.iter().copied().for_each(visit),
-            Self::Outlined(_) => {}
+            Self::Outlined(_) | Self::Band(_) => {}
         }
     }
 }
@@ -229,6 +275,13 @@ pub(super) fn for_each_step<'s>(steps: &'s [Step], visit: &mut impl FnMut(&'s St
         visit(step);
         step.blocks().into_iter().for_each(|block| for_each_step(block, visit));
     }
+}
+
+/// For each value, how many times steps name it as an input.
+pub(super) fn read_counts(steps: &[Step], values: &Values) -> Vec<usize> {
+    let mut reads = vec![0; values.len()];
+    for_each_step(steps, &mut |step| step.for_each_read(|value| reads[value.index()] += 1));
+    reads
 }
 
 /// The values, and the source of those that are added next.

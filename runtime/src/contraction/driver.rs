@@ -5,9 +5,11 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::ContractionArrays;
 use super::microkernel::{Lookahead, Panel, STEPS_PER_PREFETCH, TILE_ROWS};
-use super::pack::{Block, Packing, rotate_odd_rows, run_length};
+use super::pack::{Block, Packing, run_length};
 use super::plan::{BLOCK_BYTES, GROUP_ROWS, MAX_BLOCK_COLUMNS, MAX_BLOCK_TERMS, Plan};
+use super::prepack;
 use super::schedule::{Piece, Schedule};
 use super::space::{A, B, C, Space, fill_evenly};
 use crate::cache::CACHE_LINE;
@@ -60,6 +62,14 @@ impl<const N: usize> Offsets<N> {
     }
 }
 
+/// Lends this thread's buffers, which remember no offsets of another product.
+fn with_buffers(work: impl FnOnce(&mut Buffers)) {
+    with_thread_block(|buffers: &mut Buffers| {
+        (buffers.terms.range, buffers.rows.range, buffers.columns.range) = ([0; 2], [0; 2], [0; 2]);
+        work(buffers);
+    });
+}
+
 /// One run of a plan.
 pub(super) struct Execution<'a> {
     plan: &'a Plan,
@@ -82,12 +92,14 @@ impl<'a> Execution<'a> {
     pub unsafe fn new(
         plan: &'a Plan,
         sum_parts: usize,
-        [lhs, rhs]: [*const u8; 2],
-        c: *mut u8,
+        ContractionArrays { operands: [lhs, rhs], prepacked, result: c }: ContractionArrays,
         partials: *mut u8,
         workers: &'a Workers<'a>,
     ) -> Self {
         let (a, b) = if plan.swapped { (rhs, lhs) } else { (lhs, rhs) };
+        // SAFETY: a prepacked operand starts with its least exponent.
+        let (b, b_exponent) =
+            if plan.is_prepacked { (prepacked, unsafe { *prepacked }) } else { (b, u8::MAX) };
         Self {
             plan,
             sum_parts,
@@ -96,7 +108,7 @@ impl<'a> Execution<'a> {
             c,
             partials,
             workers,
-            least_exponents: [u8::MAX; 2].map(AtomicU8::new),
+            least_exponents: [u8::MAX, b_exponent].map(AtomicU8::new),
         }
     }
 
@@ -105,14 +117,13 @@ impl<'a> Execution<'a> {
         let schedule = Schedule::new(self.plan, self.sum_parts, self.workers.threads());
         let is_small_batch = self.plan.is_one_panel() && schedule.pieces == self.plan.batches.size;
         self.workers.run(schedule.chunks, &|chunk| {
-            with_thread_block(|buffers: &mut Buffers| {
-                (buffers.terms.range, buffers.rows.range, buffers.columns.range) =
-                    ([0; 2], [0; 2], [0; 2]);
+            let own = schedule.pieces_of(chunk);
+            with_buffers(|buffers| {
                 if is_small_batch {
-                    self.run_small_products(schedule.pieces_of(chunk), buffers);
-                } else {
-                    self.run_chunk(&schedule, chunk, buffers);
+                    return self.run_small_products(own, buffers);
                 }
+                let mut pieces = (own.start..schedule.pieces).map(|index| schedule.piece(index));
+                self.run_pieces(&mut pieces, own.len(), buffers);
             });
         })?;
         self.workers.check()?;
@@ -120,6 +131,24 @@ impl<'a> Execution<'a> {
             with_thread_block(|buffers| self.add_partials(buffers));
         }
         Ok(())
+    }
+
+    /// Computes some rows, counted through the batches, on this thread.
+    pub fn run_rows(&self, rows: Range<usize>) {
+        let plan = self.plan;
+        let (size, columns) = (plan.rows.size, plan.columns.size);
+        let block_columns = plan.block_panels * plan.kernels.panel_width();
+        let mut pieces = (rows.start / size..rows.end.div_ceil(size)).flat_map(|batch| {
+            let first = batch * size;
+            (0..columns).step_by(block_columns).map(move |column| Piece {
+                batch,
+                sum_part: 0,
+                rows: rows.start.max(first) - first..size.min(rows.end - first),
+                columns: column..columns.min(column + block_columns),
+                terms: 0..plan.terms.size,
+            })
+        });
+        with_buffers(|buffers| self.run_pieces(&mut pieces, usize::MAX, buffers));
     }
 
     /// Whether kernels that flush denormals have met one, or operands whose sums could be one.
@@ -158,7 +187,13 @@ impl<'a> Execution<'a> {
         }
     }
 
-    fn run_chunk(&self, schedule: &Schedule, chunk: usize, buffers: &mut Buffers) {
+    /// Computes the first `count` pieces. The one after them is only prefetched.
+    fn run_pieces(
+        &self,
+        pieces: &mut dyn Iterator<Item = Piece>,
+        count: usize,
+        buffers: &mut Buffers,
+    ) {
         let plan = self.plan;
         let lane_bytes = plan.kernels.lane_bytes as isize;
         let steps = plan.block_terms.min(plan.terms.size) / plan.kernels.terms_per_lane;
@@ -177,17 +212,17 @@ impl<'a> Execution<'a> {
             plan.terms.size.saturating_mul(plan.columns.size).saturating_mul(plan.batches.size);
         let prefetches = !plan.lanewise && b_elements >= PREFETCH_FROM_BYTES / plan.b.element_bytes;
 
-        for index in schedule.pieces_of(chunk) {
-            let piece = schedule.piece(index);
+        let mut pieces = pieces.peekable();
+        for _ in 0..count {
+            let Some(piece) = pieces.next() else { return };
             let mut start = piece.terms.start;
             loop {
                 let end = piece.terms.end.min(start + plan.block_terms);
                 let is_last = end == piece.terms.end;
                 let mut lookahead = if prefetches && !is_last {
                     self.lookahead(&piece, &piece, end)
-                } else if prefetches && index + 1 < schedule.pieces {
-                    let next = schedule.piece(index + 1);
-                    self.lookahead(&piece, &next, next.terms.start)
+                } else if prefetches && let Some(next) = pieces.peek() {
+                    self.lookahead(&piece, next, next.terms.start)
                 } else {
                     Lookahead::default()
                 };
@@ -205,22 +240,11 @@ impl<'a> Execution<'a> {
     /// Prefetches the block of `next` that starts at `term`, over the time of a block of `present`.
     fn lookahead(&self, present: &Piece, next: &Piece, term: usize) -> Lookahead {
         let plan = self.plan;
-        let terms = (&plan.terms, plan.block_terms.min(next.terms.end - term));
-        let columns = (&plan.columns, next.columns.len());
-        let ((across, rows), (along, length)) = match plan.b.packing {
-            Some(Packing::Copy) | None => (terms, columns),
-            Some(Packing::Transpose) => (columns, terms),
-            Some(Packing::Gather) => return Lookahead::default(),
-        };
-        let rows_overlap = across.inner.strides[B].unsigned_abs() < length * plan.b.element_bytes;
-        if rows_overlap || along.run(B, plan.b.element_bytes) < length {
+        let Some(Lookahead { row, rows, row_stride, row_bytes, .. }) = self.block_of_b(next, term)
+        else {
             return Lookahead::default();
-        }
-        let offset = plan.batches.offsets(next.batch)[B]
-            + plan.terms.offsets(term)[B]
-            + plan.columns.offsets(next.columns.start)[B];
-        let row = self.b.wrapping_offset(offset);
-        let row_bytes = length * plan.b.element_bytes + row.addr() % CACHE_LINE;
+        };
+        let row_bytes = row_bytes + row.addr() % CACHE_LINE;
         let tiles = present.rows.len().div_ceil(TILE_ROWS)
             * present.columns.len().div_ceil(plan.panel_width);
         let rounds =
@@ -228,13 +252,47 @@ impl<'a> Execution<'a> {
         Lookahead {
             row: row.wrapping_sub(row.addr() % CACHE_LINE),
             rows,
-            row_stride: across.inner.strides[B],
+            row_stride,
             row_bytes,
             position: 0,
             lines_per_round: (rows * row_bytes.div_ceil(CACHE_LINE))
                 .div_ceil(rounds)
                 .min(4 * STEPS_PER_PREFETCH),
         }
+    }
+
+    /// The memory of a piece's block that starts at `term`, if it is a number of separate runs.
+    fn block_of_b(&self, piece: &Piece, term: usize) -> Option<Lookahead> {
+        let plan = self.plan;
+        let terms = (&plan.terms, plan.block_terms.min(piece.terms.end - term));
+        let columns = (&plan.columns, piece.columns.len());
+        if plan.is_prepacked {
+            return Some(Lookahead {
+                row: self.prepacked(piece.batch, piece.columns.start, term),
+                rows: columns.1.div_ceil(plan.panel_width),
+                row_stride: prepack::panel_bytes(plan) as isize,
+                row_bytes: prepack::term_bytes(plan, terms.1),
+                ..Lookahead::default()
+            });
+        }
+        let ((across, rows), (along, length)) = match plan.b.packing {
+            Some(Packing::Copy) | None => (terms, columns),
+            Some(Packing::Transpose) => (columns, terms),
+            Some(Packing::Gather) => return None,
+        };
+        let (row_stride, row_bytes) = (across.inner.strides[B], length * plan.b.element_bytes);
+        if row_stride.unsigned_abs() < row_bytes || along.run(B, plan.b.element_bytes) < length {
+            return None;
+        }
+        let offset = plan.batches.offsets(piece.batch)[B]
+            + plan.terms.offsets(term)[B]
+            + plan.columns.offsets(piece.columns.start)[B];
+        let row = self.b.wrapping_offset(offset);
+        Some(Lookahead { row, rows, row_stride, row_bytes, ..Lookahead::default() })
+    }
+
+    fn prepacked(&self, batch: usize, column: usize, term: usize) -> *const u8 {
+        self.b.wrapping_add(prepack::offset(self.plan, batch, column, term))
     }
 
     /// Adds some of a piece's terms to its result, and says whether the run is to go on.
@@ -248,7 +306,7 @@ impl<'a> Execution<'a> {
         let plan = self.plan;
         let kernels = plan.kernels;
         let (width, lane_bytes) = (plan.panel_width, kernels.lane_bytes);
-        let accumulate = terms.start > piece.terms.start;
+        let (first_term, accumulate) = (terms.start, terms.start > piece.terms.start);
         let steps = terms.len() / kernels.terms_per_lane;
         let batch = plan.batches.offsets(piece.batch);
         let (a, b) = (self.a.wrapping_offset(batch[A]), self.b.wrapping_offset(batch[B]));
@@ -262,7 +320,7 @@ impl<'a> Execution<'a> {
         let panels = b_columns.len().div_ceil(width);
         assert!(plan.b.packing.is_none() || panels * panel_bytes <= buffers.packed_b.len());
         let first_tile_packs = plan.tiles_can_pack && piece.rows.len() >= TILE_ROWS;
-        if let Some(packing) = plan.b.packing.filter(|_| !first_tile_packs) {
+        if let Some(packing) = plan.b.packing.filter(|_| !first_tile_packs && !plan.is_prepacked) {
             let target = buffers.packed_b.as_mut_ptr();
             let block = Block {
                 packing,
@@ -274,14 +332,7 @@ impl<'a> Execution<'a> {
                 panel_bytes,
             };
             // SAFETY: the offsets are those of elements of `B`, and the panels fit, as asserted.
-            unsafe {
-                self.note_exponent(B, (plan.b.pack)(&block));
-                match (plan.complex, lane_bytes) {
-                    (false, _) => {}
-                    (true, 4) => rotate_odd_rows::<f32>(&block),
-                    (true, _) => rotate_odd_rows::<f64>(&block),
-                }
-            }
+            self.note_exponent(B, unsafe { prepack::pack_block(plan, &block) });
         }
 
         for first_row in piece.rows.clone().step_by(GROUP_ROWS) {
@@ -315,6 +366,10 @@ impl<'a> Execution<'a> {
                 let unpacked_b =
                     (first_tile_packs && first_row == piece.rows.start).then_some(in_place);
                 let (b, b_steps) = match plan.b.packing {
+                    Some(_) if plan.is_prepacked => (
+                        self.prepacked(piece.batch, first_column, first_term),
+                        &buffers.packed_steps[B][..steps],
+                    ),
                     Some(_) => (
                         buffers.packed_b[index * panel_bytes..].as_mut_ptr().cast_const(),
                         &buffers.packed_steps[B][..steps],

@@ -8,6 +8,7 @@ mod kernels;
 mod microkernel;
 mod pack;
 mod plan;
+mod prepack;
 mod schedule;
 mod space;
 #[cfg(test)]
@@ -16,11 +17,14 @@ mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use std::ops::Range;
+
 use driver::Execution;
 use kernels::Kernels;
-use plan::{Plan, Problem};
+use plan::{BLOCK_BYTES, Plan, Problem};
+use space::{A, C};
 
-use crate::{InstructionSet, Interrupted, Workers};
+use crate::{Cancellation, InstructionSet, Interrupted, Workers};
 
 /// An element type of a contraction. Integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +94,41 @@ pub struct Axis {
     pub result: isize,
 }
 
+/// The arrays of one run. Each pointer is that of the element at index 0 on all axes.
+#[derive(Clone, Copy, Debug)]
+pub struct ContractionArrays {
+    /// The left and the right operand.
+    pub operands: [*const u8; 2],
+    /// What [`Contraction::prepack`] wrote, if there is a [`Contraction::prepacking`].
+    pub prepacked: *const u8,
+    /// The result.
+    pub result: *mut u8,
+}
+
+/// An operand that is packed once, for any number of runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Prepacking {
+    /// 0 for the left operand, and 1 for the right.
+    pub operand: usize,
+    /// Its packed size.
+    pub bytes: usize,
+}
+
+/// How a contraction of dense arrays divides into rows, which can be computed separately.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ContractionRows {
+    /// The number of rows.
+    pub count: usize,
+    /// For each operand, whether a row reads only its own `count`th of it.
+    pub reads_own: [bool; 2],
+    /// The same for what a row writes of the result.
+    pub writes_own: bool,
+    /// Fewer rows at a time would spend too much on fetching or packing what all of them read.
+    pub least: usize,
+    /// A rough count of the processor cycles of all rows.
+    pub cycles: f64,
+}
+
 /// `result[outputs] = sum over sums of lhs[outputs, sums] * rhs[outputs, sums]`, planned once.
 pub struct Contraction {
     /// Tried in turn. Only the last is sure to keep denormals. None if the result is empty.
@@ -105,6 +144,17 @@ impl Contraction {
         outputs: &[Axis],
         sums: &[Axis],
     ) -> Option<Self> {
+        Self::with_prepacking(isa, operands, outputs, sums, [0; 2])
+    }
+
+    /// [`Self::new`], where each operand may be packed in advance into at most that many bytes.
+    pub fn with_prepacking(
+        isa: InstructionSet,
+        operands: [Scalar; 2],
+        outputs: &[Axis],
+        sums: &[Axis],
+        room: [usize; 2],
+    ) -> Option<Self> {
         let result = operands[0].sum();
         if operands[1].sum() != result {
             return None;
@@ -115,11 +165,56 @@ impl Contraction {
         let no_terms = [Axis::default()];
         let sums = if sums.iter().any(|axis| axis.size == 0) { &no_terms } else { sums };
         let isa = if isa.is_supported() { isa } else { InstructionSet::Portable };
-        let plan = |kernels| Plan::best(&Problem { kernels, operands, result, outputs, sums });
-        let plain = plan(Kernels::plain(isa, result.real()))?;
-        let paired =
-            Kernels::paired(isa, operands).and_then(plan).filter(|paired| paired.cost < plain.cost);
-        Some(Self { plans: paired.into_iter().chain([plain]).collect() })
+        let plan =
+            |kernels, room| Plan::best(&Problem { kernels, operands, result, outputs, sums, room });
+        let plain = plan(Kernels::plain(isa, result.real()), room)?;
+        let plans = match Kernels::paired(isa, operands).and_then(|kernels| plan(kernels, room)) {
+            Some(paired) if paired.cost < plain.cost => vec![paired, plan(plain.kernels, [0; 2])?],
+            _ => vec![plain],
+        };
+        Some(Self { plans })
+    }
+
+    /// The operand, if any, that must go through [`Self::prepack`] before a run.
+    pub fn prepacking(&self) -> Option<Prepacking> {
+        let plan = self.plans.first().filter(|plan| plan.is_prepacked)?;
+        Some(Prepacking { operand: usize::from(!plan.swapped), bytes: prepack::bytes(plan) })
+    }
+
+    /// Packs the operand of [`Self::prepacking`].
+    ///
+    /// # Safety
+    /// There is one, and it is as [`Self::run`] needs it. The target has the stated size and 64-byte
+    /// alignment, and overlaps nothing.
+    pub unsafe fn prepack(&self, operand: *const u8, target: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { prepack::pack(&self.plans[0], operand, target) }
+    }
+
+    /// The rows that [`Self::run_rows`] takes, if it can be used. The arrays must be dense.
+    pub fn rows(&self) -> Option<ContractionRows> {
+        let first = self.plans.first()?;
+        let is_alike = |plan: &Plan| {
+            !plan.lanewise
+                && plan.swapped == first.swapped
+                && plan.columns.size == first.columns.size
+        };
+        let count = first.batches.size * first.rows.size;
+        let is_by_rows = |array: usize, row_bytes: fn(&Plan) -> usize| {
+            let keeps_to_rows =
+                |plan: &Plan| plan.batches.around(&plan.rows).run(array, row_bytes(plan)) == count;
+            self.plans.iter().all(keeps_to_rows)
+        };
+        let reads_own = is_by_rows(A, |plan| plan.terms.size * plan.a.element_bytes);
+        let b_bytes = first.terms.size * first.columns.size * first.b.element_bytes;
+        let b_is_ready = first.is_prepacked || first.b.packing.is_none();
+        (self.plans.iter().all(is_alike) && first.terms.size > 0).then(|| ContractionRows {
+            count,
+            reads_own: [reads_own && !first.swapped, reads_own && first.swapped],
+            writes_own: is_by_rows(C, |plan| plan.columns.size * plan.kernels.lane_bytes),
+            least: first.rows.size.min(if b_is_ready && b_bytes <= BLOCK_BYTES { 32 } else { 128 }),
+            cycles: first.cost,
+        })
     }
 
     /// The bytes of workspace that [`run`](Self::run) needs: at most 512 KiB.
@@ -140,26 +235,46 @@ impl Contraction {
     /// Writes every element of the result.
     ///
     /// # Safety
-    /// Each pointer is that of the element at index 0 on all axes, aligned for its type, and every
+    /// Each pointer is aligned for its type, and every
     /// element that the axes reach is in bounds. The result's elements are distinct, and overlap
     /// neither the operands nor the workspace, which has its stated size and 8-byte alignment.
     pub unsafe fn run(
         &self,
-        operands: [*const u8; 2],
-        result: *mut u8,
+        arrays: ContractionArrays,
         workspace: *mut u8,
         workers: &Workers,
     ) -> Result<(), Interrupted> {
         for plan in &self.plans {
             let parts = schedule::sum_parts(plan);
             // SAFETY: the caller's promise.
-            let execution =
-                unsafe { Execution::new(plan, parts, operands, result, workspace, workers) };
+            let execution = unsafe { Execution::new(plan, parts, arrays, workspace, workers) };
             execution.run()?;
             if !execution.might_flush() {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Writes some of the [`Self::rows`] of the result on this thread, unless it is cancelled.
+    ///
+    /// # Safety
+    /// That of [`Self::run`], for the elements that these rows touch.
+    pub unsafe fn run_rows(
+        &self,
+        arrays: ContractionArrays,
+        rows: Range<usize>,
+        cancellation: &Cancellation,
+    ) {
+        let workers = Workers::serial(cancellation);
+        for plan in &self.plans {
+            // SAFETY: the caller's promise. A sum in one part needs no workspace.
+            let execution =
+                unsafe { Execution::new(plan, 1, arrays, std::ptr::null_mut(), &workers) };
+            execution.run_rows(rows.clone());
+            if !execution.might_flush() {
+                break;
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use super::kernels::{Kernels, Multiply, Pack};
 use super::microkernel::{LANEWISE, PARTIAL, TILE_ROWS, WHOLE};
 use super::pack::Packing;
+use super::prepack;
 use super::space::{A, B, C, Loop, Space};
 use super::{Axis, Scalar};
 
@@ -37,6 +38,8 @@ pub(super) struct Plan {
     pub b: Operand,
     /// Whether packing `B` is a plain copy, which the microkernel can make as it reads.
     pub tiles_can_pack: bool,
+    /// Whether all of `B` is packed before a run.
+    pub is_prepacked: bool,
     pub batches: Space,
     pub rows: Space,
     pub columns: Space,
@@ -56,6 +59,8 @@ pub(super) struct Problem<'a> {
     pub result: Scalar,
     pub outputs: &'a [Axis],
     pub sums: &'a [Axis],
+    /// For each operand, the bytes into which it may be packed in advance.
+    pub room: [usize; 2],
 }
 
 impl Plan {
@@ -133,6 +138,7 @@ impl Plan {
             a,
             b,
             tiles_can_pack: false,
+            is_prepacked: false,
             batches: Space::new(select(false, Some(true))),
             rows: Space::new(select(false, Some(false))),
             columns: Space::new(select(true, None).chain(parts([0, part, part]))),
@@ -142,7 +148,7 @@ impl Plan {
             block_panels: 0,
             cost: 0.0,
         };
-        plan.choose_blocks();
+        plan.choose_blocks(problem.room[usize::from(!swapped)]);
         Some(plan)
     }
 
@@ -176,7 +182,7 @@ impl Plan {
     }
 
     /// Decides what is packed and in which blocks, and estimates the cost.
-    fn choose_blocks(&mut self) {
+    fn choose_blocks(&mut self, room_for_b: usize) {
         let Kernels { lanes, lane_bytes, terms_per_lane, .. } = *self.kernels;
         let (rows, columns, terms) = (self.rows.size, self.columns.size, self.terms.size);
         let term_stride = |array: usize| self.terms.inner.strides[array].unsigned_abs();
@@ -186,8 +192,16 @@ impl Plan {
             && self.b.element_bytes == lane_bytes
             && self.columns.run(B, lane_bytes) == columns;
         let b_is_compact = term_stride(B) <= 512;
-        let b_in_place =
-            b_is_usable && rows <= if b_is_compact { 4 * GROUP_ROWS } else { 2 * TILE_ROWS };
+        self.panel_width = self.kernels.panel_width().min(columns.next_multiple_of(lanes));
+        // Widening or padding a large operand would cost more in traffic than packing it each time.
+        let b_bytes = self.batches.size * terms * columns * self.b.element_bytes;
+        self.is_prepacked = !self.lanewise
+            && terms > 0
+            && !(b_is_usable && columns <= self.panel_width)
+            && prepack::bytes(self) <= room_for_b.min(BLOCK_BYTES.max(b_bytes + b_bytes / 4));
+        let b_in_place = b_is_usable
+            && !self.is_prepacked
+            && rows <= if b_is_compact { 4 * GROUP_ROWS } else { 2 * TILE_ROWS };
         let a_is_scattered =
             !self.lanewise && term_stride(A) >= 1024 && self.rows.run(A, lane_bytes) >= lanes;
         let a_in_place = self.a.element_bytes == lane_bytes && !a_is_scattered;
@@ -200,7 +214,6 @@ impl Plan {
             () if self.scatters() => MAX_BLOCK_TERMS,
             () => 256 * terms_per_lane,
         };
-        self.panel_width = self.kernels.panel_width().min(columns.next_multiple_of(lanes));
         let term_blocks = terms.div_ceil(most_terms).max(1);
         self.block_terms = terms.div_ceil(term_blocks).max(1).next_multiple_of(16).min(most_terms);
         let column_bytes = self.block_terms / terms_per_lane * lane_bytes;
@@ -211,7 +224,7 @@ impl Plan {
         let (b_packing, b_cost) = self.cheapest_packing(&self.columns, B, self.b.element_bytes);
         self.a.packing = (!a_in_place).then_some(a_packing);
         self.b.packing = (!b_in_place).then_some(b_packing);
-        self.tiles_can_pack = b_is_usable && !b_in_place && !self.lanewise;
+        self.tiles_can_pack = b_is_usable && !b_in_place && !self.lanewise && !self.is_prepacked;
 
         let vectors = columns.div_ceil(lanes) as f64;
         let panels = columns.div_ceil(self.kernels.panel_width());
@@ -223,7 +236,7 @@ impl Plan {
         let product = step * (terms / terms_per_lane) as f64
             + (stores + 20.0 * tiles + 150.0) * term_blocks as f64
             + if a_in_place { 0.0 } else { a_cost * panels.div_ceil(self.block_panels) as f64 }
-            + if b_in_place { 0.0 } else { b_cost };
+            + if b_in_place || self.is_prepacked { 0.0 } else { b_cost };
         self.cost = product * self.batches.size as f64;
     }
 

@@ -37,6 +37,12 @@ impl Space {
         space
     }
 
+    /// The space that counts through all of `inner` at each index of this one.
+    pub fn around(&self, inner: &Self) -> Self {
+        let spaces = [self, inner].into_iter();
+        Self::new(spaces.flat_map(|space| space.outer.iter().chain([&space.inner])).copied())
+    }
+
     /// The length of the runs of indices that are `stride` bytes apart in `array`.
     pub fn run(&self, array: usize, stride: usize) -> usize {
         let mut run = 1;

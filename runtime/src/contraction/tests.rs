@@ -16,6 +16,21 @@ fn strides(letters: &str, size_of: impl Fn(char) -> usize) -> (impl Fn(char) -> 
     (move |letter| table.iter().find(|entry| entry.0 == letter).map_or(0, |entry| entry.1), length)
 }
 
+/// How to run a contraction. No way may change the result.
+#[derive(Clone, Copy, Debug)]
+struct Way {
+    threads: usize,
+    room: [usize; 2],
+    /// The rows to compute at a time.
+    band: Option<usize>,
+}
+
+impl Way {
+    fn on(threads: usize) -> Self {
+        Self { threads, room: [0; 2], band: None }
+    }
+}
+
 struct Einsum {
     outputs: Vec<Axis>,
     sums: Vec<Axis>,
@@ -62,25 +77,35 @@ impl Einsum {
         isa: InstructionSet,
         types: [Scalar; 2],
         operands: [&[[f64; 2]]; 2],
-        threads: usize,
+        way: Way,
     ) -> Vec<[f64; 2]> {
-        let contraction = Contraction::new(isa, types, &self.outputs, &self.sums).unwrap();
+        let Way { threads, room, band } = way;
+        let contraction =
+            Contraction::with_prepacking(isa, types, &self.outputs, &self.sums, room).unwrap();
         let operands = [0, 1].map(|index| encode(types[index], operands[index]));
         let mut result = encode(types[0].sum(), &vec![[99.0; 2]; self.lengths[2]]);
         let mut workspace = vec![u64::MAX; contraction.workspace_bytes().div_ceil(8)];
         let (pool, cancellation) = (ThreadPool::new(threads), Cancellation::new());
         let operands = operands.each_ref().map(|operand| operand.as_ptr().cast());
         let workers = Workers::new(&pool, &cancellation);
+        let prepacking = contraction.prepacking();
+        let mut packed = vec![0xffu8; prepacking.map_or(0, |prepacking| prepacking.bytes) + 64];
+        let prepacked = packed.as_mut_ptr().wrapping_add(packed.as_ptr().align_offset(64));
+        let arrays = ContractionArrays { operands, prepacked, result: result.as_mut_ptr().cast() };
         // SAFETY: the arrays are dense, with the lengths that the axes were made from.
         unsafe {
-            contraction.run(
-                operands,
-                result.as_mut_ptr().cast(),
-                workspace.as_mut_ptr().cast(),
-                &workers,
-            )
+            if let Some(Prepacking { operand, .. }) = prepacking {
+                contraction.prepack(operands[operand], prepacked);
+            }
+            match band.zip(contraction.rows()) {
+                Some((band, ContractionRows { count, .. })) => {
+                    for first in (0..count).step_by(band) {
+                        contraction.run_rows(arrays, first..count.min(first + band), &cancellation);
+                    }
+                }
+                None => contraction.run(arrays, workspace.as_mut_ptr().cast(), &workers).unwrap(),
+            }
         }
-        .unwrap();
         decode(types[0].sum(), &result, self.lengths[2])
     }
 }
@@ -90,8 +115,11 @@ fn check(formula: &str, sizes: &[usize], types: [Scalar; 2], random: &mut Random
     let [lhs, rhs] = [0, 1].map(|index| random.numbers(types[index], einsum.lengths[index]));
     let expected = einsum.expected(&lhs, &rhs);
     for isa in InstructionSet::supported() {
-        let actual = einsum.run(isa, types, [&lhs, &rhs], 1 + random.below(3));
-        assert!(actual == expected, "{formula} {sizes:?} {types:?} {isa}");
+        let room = [(); 2].map(|()| [0, usize::MAX][random.below(2)]);
+        let band = (random.below(3) == 0).then(|| 1 + random.below(60));
+        let way = Way { room, band, ..Way::on(1 + random.below(3)) };
+        let actual = einsum.run(isa, types, [&lhs, &rhs], way);
+        assert!(actual == expected, "{formula} {sizes:?} {types:?} {isa} {way:?}");
     }
 }
 
@@ -177,7 +205,8 @@ fn the_bits_do_not_depend_on_the_thread_count() {
         let mut fractions =
             |length| (0..length).map(|_| [random.below(999) as f64 / 7.0, 0.0]).collect::<Vec<_>>();
         let (lhs, rhs) = (fractions(einsum.lengths[0]), fractions(einsum.lengths[1]));
-        let run = |threads| einsum.run(InstructionSet::best(), TYPES[0], [&lhs, &rhs], threads);
+        let run =
+            |threads| einsum.run(InstructionSet::best(), TYPES[0], [&lhs, &rhs], Way::on(threads));
         let alone = run(1);
         assert!([2, 7, 40].into_iter().all(|threads| run(threads) == alone));
     }
@@ -191,10 +220,13 @@ fn a_cancelled_product_says_so() {
     let (operand, mut result, cancellation) = ([1f32; 3600], [0f32; 3600], Cancellation::new());
     cancellation.cancel();
     let (operands, workers) = ([operand.as_ptr().cast(); 2], Workers::serial(&cancellation));
-    // SAFETY: the arrays have the planned sizes, and so short a sum needs no workspace.
-    let outcome = unsafe {
-        contraction.run(operands, result.as_mut_ptr().cast(), std::ptr::null_mut(), &workers)
+    let arrays = ContractionArrays {
+        operands,
+        prepacked: std::ptr::null(),
+        result: result.as_mut_ptr().cast(),
     };
+    // SAFETY: the arrays have the planned sizes, and so short a sum needs no workspace.
+    let outcome = unsafe { contraction.run(arrays, std::ptr::null_mut(), &workers) };
     assert_eq!((outcome, result[0]), (Err(Interrupted::Cancelled), 0.0));
 }
 
@@ -209,9 +241,39 @@ fn narrow_floats_keep_denormal_operands_and_results() {
     for (scalar, left, right) in cases {
         let (lhs, rhs) =
             (vec![[left, 0.0]; einsum.lengths[0]], vec![[right, 0.0]; einsum.lengths[1]]);
-        for isa in InstructionSet::supported() {
-            let actual = einsum.run(isa, [scalar; 2], [&lhs, &rhs], 2);
-            assert!(actual.iter().all(|value| value[0] == 32.0 * left * right), "{scalar:?} {isa}");
+        let in_advance = Way { room: [usize::MAX; 2], band: Some(40), ..Way::on(1) };
+        for way in [Way::on(2), in_advance] {
+            for isa in InstructionSet::supported() {
+                let actual = einsum.run(isa, [scalar; 2], [&lhs, &rhs], way);
+                let is_right = actual.iter().all(|value| value[0] == 32.0 * left * right);
+                assert!(is_right, "{scalar:?} {isa} {way:?}");
+            }
         }
     }
+}
+
+#[test]
+fn only_an_operand_with_room_is_prepacked() {
+    let einsum = Einsum::new("ac,bc,ab", &[8, 300, 200]);
+    let prepacking = |room| {
+        let isa = InstructionSet::best();
+        Contraction::with_prepacking(isa, TYPES[0], &einsum.outputs, &einsum.sums, room)?
+            .prepacking()
+    };
+    assert_eq!(prepacking([0, 1 << 20]).map(|prepacking| prepacking.operand), Some(1));
+    assert_eq!((prepacking([0, 0]), prepacking([0, 1 << 10])), (None, None));
+}
+
+#[test]
+fn rows_say_which_arrays_they_share() {
+    let access = |formula| {
+        let einsum = Einsum::new(formula, &[200, 64, 30, 3]);
+        let contraction =
+            Contraction::new(InstructionSet::best(), TYPES[0], &einsum.outputs, &einsum.sums);
+        let rows = contraction.unwrap().rows().unwrap();
+        (rows.count, rows.reads_own, rows.writes_own)
+    };
+    assert_eq!(access("dac,dcb,dab"), (600, [true, false], true));
+    assert_eq!(access("adc,dcb,dab"), (600, [false, false], true));
+    assert_eq!(access("dcb,dac,dab"), (600, [false, true], true));
 }

@@ -9,7 +9,7 @@ mod window;
 
 pub use window::WindowAxis;
 
-use crate::{Axis, Contraction, InstructionSet, Interrupted, Scalar, Workers};
+use crate::{Axis, Contraction, ContractionArrays, InstructionSet, Interrupted, Scalar, Workers};
 
 /// Beyond this, the plans would take more memory than any sensible program's arrays.
 const MAX_REGIONS: usize = 1 << 18;
@@ -100,10 +100,10 @@ impl Convolution {
         }
         self.regions.iter().try_for_each(|Region { offsets, contraction }| {
             let operands = [input.wrapping_offset(offsets[0]), filter.wrapping_offset(offsets[1])];
+            let result = result.wrapping_offset(offsets[2]);
+            let arrays = ContractionArrays { operands, prepacked: std::ptr::null(), result };
             // SAFETY: a region reaches only elements within the window's sizes.
-            unsafe {
-                contraction.run(operands, result.wrapping_offset(offsets[2]), workspace, workers)
-            }
+            unsafe { contraction.run(arrays, workspace, workers) }
         })
     }
 }

@@ -86,6 +86,19 @@ pub(crate) fn load(
     Element { value: decoded(e, ty, stored), imaginary }
 }
 
+/// The results of [`load`] at `offsets`, at the elements after those, and so on, for as many as
+/// 128 bits have lanes. The type is not complex.
+pub(crate) fn load_transposed(
+    e: &mut Emitter,
+    ty: ElementType,
+    base: Value,
+    offsets: &[i64],
+    access: Access,
+) -> Vec<Element> {
+    let stored = e.load_transposed(storage_of(ty), base, offsets, access);
+    stored.into_iter().map(|stored| Element::real(decoded(e, ty, stored))).collect()
+}
+
 /// Loads a lane from each computed byte offset.
 pub(crate) fn gather(
     e: &mut Emitter,

@@ -20,7 +20,7 @@ mod narrow_float;
 mod tests;
 
 pub(crate) use conversion::convert;
-pub(crate) use memory::{constant, gather, load, store};
+pub(crate) use memory::{constant, gather, load, load_transposed, store};
 
 use super::math::{Complex, Expr, Scope};
 use crate::hlo::{BinaryOp, Intrinsic, Op, UnaryOp};

@@ -10,7 +10,7 @@ use super::{NestEmitter, Operand};
 use crate::lower::element::{self, Element};
 use crate::lower::scalar::evaluate_scalar_computation;
 use crate::native::{Access, IntCondition, Lane, Value};
-use crate::plan::kernel::{Bounds, Index, NodeId, Operation, Source};
+use crate::plan::kernel::{Bounds, Index, NodeId, Operation, Source, gcd};
 use crate::shape::ElementType;
 
 pub(super) type Elements = SmallVec<[Element; 4]>;
@@ -376,8 +376,4 @@ impl NestEmitter<'_> {
 fn byte_offsets(offset: &Position, size: i64, point: &Point) -> SmallVec<[Option<i64>; 16]> {
     let in_lane = |lane| (lane < point.active).then(|| offset.in_lane(lane).wrapping_mul(size));
     (0..point.lanes).map(in_lane).collect()
-}
-
-pub(super) fn gcd(a: u64, b: u64) -> u64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

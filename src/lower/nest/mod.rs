@@ -5,6 +5,7 @@ mod point;
 mod prefetch;
 mod reduce;
 mod tiling;
+mod transpose;
 
 pub(super) use tiling::Tiling;
 
@@ -12,7 +13,7 @@ use self::point::{Point, Position, times};
 use super::element::{self, Element};
 use crate::hlo::HloModule;
 use crate::literal::ArrayLiteral;
-use crate::native::{Access, Emitter, IntCondition, Lane, Value};
+use crate::native::{Access, Emitter, IntCondition, Lane, Storage, Value};
 use crate::passes::cost::SHORT_REDUCTION;
 use crate::plan::kernel::{Nest, NodeId, Operation, Variables, set_of};
 
@@ -29,12 +30,14 @@ pub(super) enum Operand {
     Constant(ArrayLiteral),
 }
 
-/// What all the code of a module is emitted under.
+/// What code is emitted under.
 #[derive(Clone, Copy)]
 pub(super) struct Settings<'m> {
     pub(super) module: &'m HloModule,
     /// Whether a dot's multiplies and adds may be fused.
     pub(super) contracts: bool,
+    /// The address of a byte that ends every loop once it is set.
+    pub(super) cancellation_flag: Option<Value>,
 }
 
 /// The rows that one call of a kernel covers.
@@ -103,6 +106,7 @@ struct NestEmitter<'n> {
     e: &'n mut Emitter,
     module: &'n HloModule,
     contracts: bool,
+    cancellation_flag: Option<Value>,
     nest: &'n Nest,
     inputs: &'n [Operand],
     dependence: Vec<Variables>,
@@ -115,7 +119,7 @@ struct NestEmitter<'n> {
 impl<'n> NestEmitter<'n> {
     fn new(
         e: &'n mut Emitter,
-        Settings { module, contracts }: Settings<'n>,
+        Settings { module, contracts, cancellation_flag }: Settings<'n>,
         nest: &'n Nest,
         inputs: &'n [Operand],
         tiling: Option<&'n Tiling>,
@@ -124,6 +128,7 @@ impl<'n> NestEmitter<'n> {
             e,
             module,
             contracts,
+            cancellation_flag,
             nest,
             inputs,
             dependence: nest.dependence(),
@@ -136,6 +141,16 @@ impl<'n> NestEmitter<'n> {
 
     fn scalar(&mut self, constant: usize) -> Value {
         self.e.int(Lane::I64, 1, constant as i64)
+    }
+
+    fn exit_unless(&mut self, mut goes_on: Value) {
+        if let Some(flag) = self.cancellation_flag {
+            let flag = self.e.load(Storage::U8, flag, &[Some(0)], Access::Ordered);
+            let zero = self.e.int(Lane::I32, 1, 0);
+            let is_wanted = self.e.compare_int(IntCondition::Eq, flag, zero);
+            goes_on = self.e.and(goes_on, is_wanted);
+        }
+        self.e.exit_unless(goes_on);
     }
 
     /// Takes `extent` steps, `block` at a time and then the rest.
@@ -160,7 +175,7 @@ impl<'n> NestEmitter<'n> {
             let (block, whole) = (self.scalar(block), self.scalar(whole));
             let counter = self.e.add(at_head[0], block);
             let goes_on = self.e.compare_int(IntCondition::Ne, counter, whole);
-            self.e.exit_unless(goes_on);
+            self.exit_unless(goes_on);
             let parts = carried.iter().flat_map(|element| element.parts());
             self.e.end_loop(&std::iter::once(counter).chain(parts).collect::<Vec<_>>());
         }
@@ -226,6 +241,9 @@ impl<'n> NestEmitter<'n> {
     ) {
         let Some(&(variable, block)) = tiling.levels.get(outer.len()) else {
             let mut points = self.batch(outer, tiling.lanes);
+            if tiling.transposes {
+                self.transposed_loads(&mut points);
+            }
             self.long_reductions(&mut points);
             return self.store_batch(&mut points, outputs);
         };

@@ -1,18 +1,26 @@
 //! Chooses which loops of a nest run along the lanes, and how far each loop is unrolled.
 
-use super::evaluate::gcd;
 use super::reduce::regroupable;
+use super::transpose::{FAR_APART, points_of};
 use crate::hlo::HloModule;
 use crate::lower::element::lane_of;
 use crate::native::Lane;
 use crate::passes::cost::SHORT_REDUCTION;
 use crate::plan::kernel::{
     Combiner, Index, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, UNROLLED_POINTS,
-    Variables, set_of,
+    Variables, gcd, set_of,
 };
+use crate::shape::ElementType;
+
+/// The greatest cost of a body that is emitted once for each vector of a transposition.
+const TRANSPOSED_SIZE: usize = 96;
 
 /// The most vectors that one iteration works on.
 const BATCH: usize = 8;
+
+/// The single elements that one iteration scatters, if the nest has at most `SHORT_SCATTER` nodes.
+const SCATTER_BATCH: usize = 4;
+const SHORT_SCATTER: usize = 24;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tiling {
@@ -25,6 +33,8 @@ pub(crate) struct Tiling {
     pub(super) lane_variables: NodeIds,
     /// The reductions whose lanes run along a variable of their own.
     pub(super) across: Vec<(NodeId, NodeId)>,
+    /// Whether the innermost level steps along a load whose lanes are far apart.
+    pub(super) transposes: bool,
 }
 
 impl Tiling {
@@ -60,7 +70,7 @@ impl Tiling {
             false
                 if self.levels.last().map(|level| level.0) == Some(row_loop) && self.lanes > 1 =>
             {
-                self.lanes
+                2 * self.lanes
             }
             _ => block / gcd(block as u64, rows.scale as u64) as usize,
         }
@@ -266,8 +276,18 @@ impl<'n> CostModel<'n> {
             levels: Vec::new(),
             lane_variables: NodeIds::from_slice(variables),
             across,
+            transposes: false,
         };
-        let Some(&first) = variables.first() else { return Tiling { levels, ..tiling } };
+        let Some(&first) = variables.first() else {
+            // A load may wait until every earlier store has its address, so indices are read in advance.
+            if let Some((_, steps)) = levels.last_mut()
+                && nest.combiner.is_some()
+                && nest.nodes.len() <= SHORT_SCATTER
+            {
+                *steps = SCATTER_BATCH;
+            }
+            return Tiling { levels, ..tiling };
+        };
 
         let wanted = self.wanted_vectors(&tiling);
         let (period, period_vectors) = self.period(variables);
@@ -294,18 +314,28 @@ impl<'n> CostModel<'n> {
             *steps = (1..=wanted / all_vectors).rfind(fits).unwrap_or(1);
         }
         levels.push((first, block));
-        if let Some(position) = self.loop_that_reuses_lines(first, &levels) {
-            let level = levels.remove(position);
+        if let Some((position, ty)) = self.loop_that_reuses_lines(first, &levels) {
+            let mut level = levels.remove(position);
+            if variables.len() == 1 && self.body_size() <= TRANSPOSED_SIZE && !ty.is_complex() {
+                levels.iter_mut().for_each(|(variable, steps)| {
+                    *steps = if *variable == first { lanes } else { 1 }
+                });
+                (level.1, tiling.transposes) = (points_of(ty), true);
+            }
             levels.push(level);
         }
         tiling.levels = levels;
         tiling
     }
 
+    fn body_size(&self) -> usize {
+        let varying = self.nest.iter().filter(|(id, _)| self.dependence[id.index()] != 0);
+        varying.map(|(_, node)| node.cost()).sum()
+    }
+
     /// Long reductions need independent chains, and short bodies need to share the loop's overhead.
     fn wanted_vectors(&self, tiling: &Tiling) -> usize {
-        let varying = self.nest.iter().filter(|(id, _)| self.dependence[id.index()] != 0);
-        let size: usize = varying.map(|(_, node)| node.cost()).sum();
+        let size = self.body_size();
         let accumulators =
             self.long_reductions.iter().map(|(_, reduction)| reduction.initial.len());
         match accumulators.max() {
@@ -338,23 +368,23 @@ impl<'n> CostModel<'n> {
         }
     }
 
-    /// A loop along which a transposed load is contiguous. As the innermost, it reads each cache
-    /// line to its end while the line is still there.
+    /// A loop along which a transposed load is contiguous, and that load's type. As the innermost, it
+    /// reads each cache line to its end while the line is still there.
     fn loop_that_reuses_lines(
         &self,
         lane_variable: NodeId,
         levels: &[(NodeId, usize)],
-    ) -> Option<usize> {
+    ) -> Option<(usize, ElementType)> {
         if !self.long_reductions.is_empty() || self.nest.combiner.is_some() {
             return None;
         }
         self.nest.nodes.iter().find_map(|node| {
             let Operation::Load { offset, .. } = &node.operation else { return None };
-            let is_far = offset.coefficient(lane_variable).unsigned_abs() >= 16;
+            let is_far = offset.coefficient(lane_variable).unsigned_abs() >= FAR_APART;
             let is_contiguous = |&(variable, _): &(NodeId, usize)| {
                 offset.coefficient(variable) == 1 && self.nest.extent(variable) >= 8
             };
-            levels.iter().position(is_contiguous).filter(|_| is_far)
+            Some((levels.iter().position(is_contiguous).filter(|_| is_far)?, node.ty))
         })
     }
 }

@@ -13,12 +13,15 @@ mod sort;
 mod tests;
 mod top_k;
 
-use hlojit_runtime::InstructionSet;
+use std::ops::Range;
+
+use hlojit_runtime::{Cancellation, ContractionRows, InstructionSet, Prepacking};
 
 use crate::context::{CustomCalls, RunContext};
 use crate::error::Result;
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, Op};
 use crate::passes::{is_library_dot, library_scan};
+use crate::plan::Fixed;
 use crate::shape::ArrayShape;
 
 /// A sort's comparator as native code: whether the element at position `left` goes before the one
@@ -48,6 +51,25 @@ pub(crate) trait Routine: Send + Sync {
         None
     }
 
+    /// A routine that must run first, on one operand, and whose result is a further operand.
+    fn packer(&self) -> Option<(Box<dyn Routine>, Prepacking)> {
+        None
+    }
+
+    /// The rows that [`Self::run_rows`] takes.
+    fn rows(&self) -> Option<ContractionRows> {
+        None
+    }
+
+    /// Writes some rows of the result, on this thread.
+    ///
+    /// # Safety
+    ///
+    /// That of [`Self::run`], for the elements that these rows touch.
+    unsafe fn run_rows(&self, _buffers: &[*mut u8], _rows: Range<usize>, _flag: &Cancellation) {
+        unreachable!("the routine has no rows");
+    }
+
     /// Writes every element of the result.
     ///
     /// # Safety
@@ -62,6 +84,7 @@ pub(crate) fn select(
     module: &HloModule,
     computation: &Computation,
     instruction: &Instruction,
+    fixed: &[Fixed<'_>; 2],
     isa: InstructionSet,
     custom_calls: &CustomCalls,
 ) -> Result<Option<Box<dyn Routine>>> {
@@ -70,7 +93,7 @@ pub(crate) fn select(
     let binary = || [operand(0), operand(1), instruction.array()];
     Ok(Some(match &instruction.op {
         Op::Dot(numbers) if is_library_dot(computation, instruction) => {
-            Box::new(dot::plan(numbers, binary(), isa)?)
+            Box::new(dot::Product::new(numbers, binary(), isa, fixed)?)
         }
         Op::Convolution(attributes) => Box::new(convolution::plan(attributes, binary(), isa)?),
         Op::Fft { fft_type, lengths } => {

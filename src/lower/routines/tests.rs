@@ -72,7 +72,9 @@ fn run_both(text: &str, whole: bool) -> (Literal, Literal, Vec<&'static str>) {
     for instruction in &entry.instructions {
         let operands: Vec<_> =
             instruction.operands.iter().map(|operand| values[operand.index()].clone()).collect();
-        let routine = select(&module, entry, instruction, InstructionSet::best(), &calls).unwrap();
+        let routine =
+            select(&module, entry, instruction, &[Fixed::No; 2], InstructionSet::best(), &calls)
+                .unwrap();
         let routine = routine.filter(|routine| routine.comparator().is_none());
         opcodes.push(if routine.is_some() { "routine" } else { instruction.op.opcode() });
         values.push(match (&instruction.op, routine) {

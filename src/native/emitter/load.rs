@@ -84,6 +84,41 @@ impl Emitter {
         self.load_each(storage, &addresses, access)
     }
 
+    /// What [`Self::load`] gives for `offsets`, for the elements after those, and so on for as many
+    /// as 128 bits have lanes. It reads each lane's run at once, and transposes in registers.
+    pub(crate) fn load_transposed(
+        &mut self,
+        storage: Storage,
+        base: Value,
+        offsets: &[i64],
+        access: Access,
+    ) -> Vec<Value> {
+        let (lane, lanes, side) = (storage.lane(), offsets.len(), storage.lane().per_chunk());
+        let runs_of = |row: usize| {
+            let run = |(chunk, &start): (usize, &i64)| {
+                let elements = (0..side).map(|step| Some(start + (step * storage.bytes()) as i64));
+                let run = self.load(storage, base, &elements.collect::<PerLane<_>>(), access);
+                (chunk * CHUNK_BYTES, self.cast(run.raw, types::I32X4))
+            };
+            let runs: PerLane<_> =
+                offsets[row..].iter().step_by(side).enumerate().map(run).collect();
+            Value::new(self.assemble(&runs, self.type_for(lane, lanes)), lane, lanes)
+        };
+        let mut rows: Vec<_> = (0..side).map(runs_of).collect();
+        for distance in (0..side.ilog2()).map(|bit| 1 << bit) {
+            let exchanged = |row: usize| {
+                let source = |to: usize| match to & distance == row & distance {
+                    true => Some(to),
+                    false => Some(lanes + (to ^ distance)),
+                };
+                let sources: PerLane<_> = (0..lanes).map(source).collect();
+                self.shuffle_pair(rows[row], rows[row ^ distance], &sources)
+            };
+            rows = (0..side).map(exchanged).collect();
+        }
+        rows
+    }
+
     /// Loads a lane from each of a vector of signed byte offsets, all of which are valid.
     pub(crate) fn gather(
         &mut self,

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::is_kernel_operation;
 use crate::hlo::{Computation, Instruction, InstructionId, Op};
+use crate::passes::canonical_dot::LONG_ROW;
 use crate::passes::cost::{
     REGISTER_ELEMENTS, SCALAR_WORK, SHORT_REDUCTION, VECTOR_ELEMENTS, element_cost,
     reduction_length,
@@ -191,6 +192,15 @@ impl Decisions {
             Kind::Free if instruction.operands.is_empty() => true,
             // Reading a strided array many times costs more than rearranging it once.
             Kind::Free if is_kept && matches!(instruction.op, Op::Transpose { .. }) => false,
+            Kind::Free if makes_long_rows(instruction) => {
+                !uses.iter().any(|used| used.is_repeated && used.in_long_reduction)
+            }
+            // A kernel that has its own copy of a pivot row can overwrite the matrix.
+            Kind::Free if is_thin_slice(computation, instruction) => !uses.iter().any(|used| {
+                used.is_repeated
+                    && !used.in_long_reduction
+                    && same_size(computation, used.root, instruction.operands[0])
+            }),
             Kind::Free => true,
             _ if self.is_scalar[id.index()] => false,
             Kind::LongReduction => {
@@ -216,6 +226,24 @@ impl Decisions {
 
 fn elements(instruction: &Instruction) -> usize {
     instruction.shape.leaves().next().map_or(0, |leaf| leaf.element_count())
+}
+
+fn same_size(computation: &Computation, a: InstructionId, b: InstructionId) -> bool {
+    elements(&computation[a]) == elements(&computation[b])
+}
+
+/// Whether it is a transpose that gathers the elements of each long row from afar.
+fn makes_long_rows(instruction: &Instruction) -> bool {
+    let Op::Transpose { permutation } = &instruction.op else { return false };
+    permutation.last().is_some_and(|last| last + 1 < permutation.len())
+        && instruction.array().dims().last() >= Some(&LONG_ROW)
+}
+
+/// Whether it picks a small part of an array, though more than fits in registers.
+fn is_thin_slice(computation: &Computation, instruction: &Instruction) -> bool {
+    instruction.op == Op::DynamicSlice
+        && (REGISTER_ELEMENTS + 1..=elements(&computation[instruction.operands[0]]) / 16)
+            .contains(&elements(instruction))
 }
 
 fn cost_of_element(computation: &Computation, instruction: &Instruction) -> usize {

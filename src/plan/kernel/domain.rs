@@ -23,8 +23,8 @@ struct Axis {
 pub(super) struct Region {
     start: usize,
     axes: SmallVec<[Axis; 4]>,
-    /// Whether the first axis counts the kernel's rows.
-    has_rows: bool,
+    /// If the first axis counts the kernel's rows, the one that it starts at.
+    first_row: Option<usize>,
 }
 
 impl Region {
@@ -33,7 +33,7 @@ impl Region {
         let dims = body.domain();
         let axes = dims.iter().zip(row_major_strides(&dims)).filter(|(extent, _)| **extent != 1);
         let axes = axes.map(|(&extent, stride)| Axis { extent, stride }).collect();
-        let mut region = Self { start: 0, axes, has_rows: false };
+        let mut region = Self { start: 0, axes, first_row: None };
         loop {
             let nest = region.resolve(body);
             let Some((axis, factor)) = useful_factor(&nest) else { return (region, nest) };
@@ -56,7 +56,15 @@ impl Region {
         let last = self.row_counts().take_while(|&count| count < rows).count();
         let mut axes = SmallVec::<[Axis; 4]>::from_slice(&self.axes[last..]);
         axes[0].extent = rows;
-        Self { start: 0, axes, has_rows: true }
+        Self { start: 0, axes, first_row: Some(0) }
+    }
+
+    /// Makes rows of the longest axis, wherever it is.
+    pub(super) fn with_longest_axis_first(&self) -> (usize, Self) {
+        let mut axes = self.axes.clone();
+        let longest = (0..axes.len()).rev().max_by_key(|&axis| axes[axis].extent).unwrap_or(0);
+        axes[..=longest].rotate_right(1);
+        (axes[0].extent, Self { start: 0, axes, first_row: Some(0) })
     }
 
     pub(super) fn resolve(&self, body: Body<'_>) -> Nest {
@@ -67,11 +75,8 @@ impl Region {
             builder.nest.loops.push(variable);
             position.add_multiple(&Index::of(variable), axis.stride as i64);
         }
-        if self.has_rows {
-            let Axis { extent, stride } = self.axes[0];
-            builder.nest.rows =
-                Some(RowSpan { first: self.start / stride, count: extent, scale: 1 });
-        }
+        builder.nest.rows =
+            self.first_row.map(|first| RowSpan { first, count: self.axes[0].extent, scale: 1 });
         body.resolve(builder, position)
     }
 
@@ -105,8 +110,9 @@ impl Region {
         before.axes[axis].extent = at;
         after.axes[axis].extent -= at;
         after.start += at * self.axes[axis].stride;
+        after.first_row = self.first_row.map(|first| if axis == 0 { first + at } else { first });
         for half in [&mut before, &mut after] {
-            if half.axes[axis].extent == 1 && !(half.has_rows && axis == 0) {
+            if half.axes[axis].extent == 1 && !(half.first_row.is_some() && axis == 0) {
                 half.axes.remove(axis);
             }
         }

@@ -115,3 +115,7 @@ impl Bounds {
         self.low <= other.low && other.high <= self.high
     }
 }
+
+pub(crate) fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -8,7 +8,7 @@ mod resolve;
 
 use domain::Region;
 pub(crate) use domain::UNROLLED_POINTS;
-pub(crate) use index::{Bounds, Index};
+pub(crate) use index::{Bounds, Index, gcd};
 use nest::RowSpan;
 pub(crate) use nest::{
     Combiner, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, Variables, set_of,
@@ -17,6 +17,9 @@ pub(super) use resolve::Body;
 
 /// The most work in a row that still lets a tile of rows stay in the nearest caches.
 const ROW_WORK: usize = 1 << 14;
+
+/// Fewer rows than this cannot keep threads evenly busy.
+const FEW_ROWS: usize = 32;
 
 /// How a kernel reads one of its inputs, from the most restricted way to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -37,6 +40,8 @@ pub(crate) struct Kernel {
     pub(crate) readings: Vec<Reading>,
     /// Arithmetic and memory accesses, for all points.
     pub(crate) work: usize,
+    /// Whether each of its rows is one run of the output, which others could take as their row.
+    pub(crate) has_whole_rows: bool,
 }
 
 /// A kernel whose division into rows is still open.
@@ -87,7 +92,8 @@ impl<'m> Draft<'m> {
                 .filter(|node| matches!(node.operation, Operation::Quotient(..)))
                 .count()
         };
-        let is_innermost = axes == self.nest.loops.len();
+        let is_innermost = axes == self.nest.loops.len()
+            || self.transposed_loop().is_some_and(|transposed| transposed < axes);
         if axes > 1 && is_innermost && divides(&nest) > divides(&self.nest) && !reduces_rows(&nest)
         {
             return None;
@@ -101,7 +107,27 @@ impl<'m> Draft<'m> {
         if let Some(enough) = counts.iter().position(|rows| self.work / rows <= ROW_WORK) {
             counts.truncate(enough + 1);
         }
-        counts.into_iter().rev().find_map(|rows| Some((rows, self.with_rows(rows)?)))
+        let best = counts.into_iter().rev().find_map(|rows| Some((rows, self.with_rows(rows)?)))?;
+        if best.0 >= FEW_ROWS || self.transposed_loop().is_none() {
+            return Some(best);
+        }
+        let (rows, region) = self.region.with_longest_axis_first();
+        let nest = region.resolve(self.body);
+        Some((rows, Kernel { has_whole_rows: false, ..self.finish(region, nest, Some(rows)) }))
+    }
+
+    /// In a nest that only maps elements, an outer loop along which a load is contiguous. That loop
+    /// will be the innermost.
+    fn transposed_loop(&self) -> Option<usize> {
+        let nest = &self.nest;
+        let (&innermost, outer) = nest.loops.split_last()?;
+        let is_plain = nest.combiner.is_none()
+            && !nest.nodes.iter().any(|node| matches!(node.operation, Operation::Reduce(_)));
+        nest.nodes.iter().filter(|_| is_plain).find_map(|node| {
+            let Operation::Load { offset, .. } = &node.operation else { return None };
+            let is_contiguous = |&variable: &NodeId| offset.coefficient(variable) == 1;
+            outer.iter().position(is_contiguous).filter(|_| offset.coefficient(innermost) > 1)
+        })
     }
 
     fn finish(&self, region: Region, nest: Nest, rows: Option<usize>) -> Kernel {
@@ -116,7 +142,7 @@ impl<'m> Draft<'m> {
             }
             nest.merge_loops();
         }
-        Kernel { nests, readings, work: self.work }
+        Kernel { nests, readings, work: self.work, has_whole_rows: true }
     }
 
     fn reading(&self, nest: &Nest, offset: &Index, size: usize, rows: Option<usize>) -> Reading {
