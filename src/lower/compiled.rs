@@ -79,7 +79,7 @@ impl Lowered {
         stopwatch.lap("planning");
         let mut lowering = Lowering::new(program, settings, &plan);
         lowering.profiler = options.hlo_profiling().then(|| Profiler::new(module, &plan));
-        let entry = lowering.define("entry", &plan.steps);
+        let entry = lowering.define_entry();
         let arena_bytes = plan.arena_bytes.saturating_add(lowering.call_table_bytes);
         guards.iter_mut().for_each(|layout| layout.append(lowering.call_table_bytes));
         let (program, kernel_map) = (lowering.program, lowering.profiler.map(|p| p.map));

@@ -54,12 +54,20 @@ impl<'p> Lowering<'p> {
         }
     }
 
-    pub(super) fn define(&mut self, name: &str, steps: &'p [Step]) -> FunctionId {
+    pub(super) fn define_entry(&mut self) -> FunctionId {
+        self.define("entry", |function| {
+            function.begin_swaps();
+            function.block(&function.plan.steps);
+            function.end_swaps();
+        })
+    }
+
+    fn define(&mut self, name: &str, emit: impl FnOnce(&mut Function<'_, 'p>)) -> FunctionId {
         let id = self.program.declare(name, 2, true);
         let e = self.program.emitter(id, FunctionKind::Stock);
         let mut function =
             Function { plan: self.plan, lowering: self, e, registers: FxHashMap::default() };
-        function.block(steps);
+        emit(&mut function);
         let mut e = function.e;
         let success = e.int(Lane::I32, 1, 0);
         e.finish(Some(success));
@@ -94,7 +102,7 @@ impl<'p> Function<'_, 'p> {
                 }
                 Step::Conditional(choice) => self.choose(choice),
                 Step::Outlined(steps) => {
-                    let function = self.lowering.define("part", steps);
+                    let function = self.lowering.define("part", |part| part.block(steps));
                     let status = self.e.call(function, &[self.e.parameter(0), self.e.parameter(1)]);
                     status.into_iter().for_each(|status| self.e.return_if_nonzero(status));
                 }
@@ -127,7 +135,15 @@ impl<'p> Function<'_, 'p> {
 
     fn pointer(&mut self, id: ValueId) -> Value {
         let values = &self.plan.values;
-        match &values[values.memory_of(id).unwrap_or(id)].place {
+        self.address_of(&values[values.memory_of(id).unwrap_or(id)].place)
+    }
+
+    fn address_of(&mut self, place: &Place) -> Value {
+        match place {
+            Place::Swapped(entry) => {
+                let entry = self.swap_entry(*entry);
+                self.e.load(Storage::I64, entry, &[Some(0)], Access::Ordered)
+            }
             Place::Argument(slot) | Place::Result(slot) => load_pointer(&mut self.e, 0, *slot),
             Place::Arena(offset) => self.in_arena(*offset),
             Place::Constant(array) => self.number(array.bytes().as_ptr() as usize),
@@ -359,6 +375,9 @@ impl<'p> Function<'_, 'p> {
         if !values[to].is_in_registers() && (bytes == 0 || self.plan.shares_memory(from, to)) {
             return;
         }
+        if self.plan.is_swap(from, to) {
+            return self.swap(from, to);
+        }
         // Scalar stores wrote a small value, and a wider load could not take its data from them.
         if values[to].elements <= crate::passes::cost::REGISTER_ELEMENTS {
             let elements = self.elements(from);
@@ -374,6 +393,44 @@ impl<'p> Function<'_, 'p> {
             let offsets = [Some(start), Some(start + 8)];
             let piece = self.e.load(Storage::I64, from, &offsets, Access::Ordered);
             self.e.store(Storage::I64, to, &offsets, piece);
+        }
+    }
+
+    fn swap_entry(&mut self, entry: usize) -> Value {
+        self.in_arena(self.plan.swaps.table + entry * POINTER_BYTES)
+    }
+
+    fn move_buffer(&mut self, entry: usize, address: Value) {
+        let entry = self.swap_entry(entry);
+        store_pointers(&mut self.e, entry, &[address]);
+    }
+
+    fn begin_swaps(&mut self) {
+        for (entry, (_, home)) in self.plan.swaps.homes.iter().enumerate() {
+            let address = self.address_of(home);
+            self.move_buffer(entry, address);
+        }
+    }
+
+    fn swap(&mut self, a: ValueId, b: ValueId) {
+        for (id, address) in [(a, self.pointer(b)), (b, self.pointer(a))] {
+            let Place::Swapped(entry) = self.plan.values[id].place else { unreachable!() };
+            self.move_buffer(entry, address);
+        }
+    }
+
+    /// Copies each result that swaps have left in other memory.
+    fn end_swaps(&mut self) {
+        for (entry, (bytes, home)) in self.plan.swaps.homes.iter().enumerate() {
+            if let Place::Result(_) = home {
+                let (from, to) = (self.address_of(&Place::Swapped(entry)), self.address_of(home));
+                let is_away = self.e.compare_int(IntCondition::Ne, from, to);
+                self.e.begin_if(is_away);
+                let bytes = self.number(*bytes);
+                self.call_rust(calls::copy as *const (), &[from, to, bytes]);
+                self.e.begin_else(&[]);
+                self.e.end_if(&[]);
+            }
         }
     }
 

@@ -33,6 +33,7 @@ mod scalar_computation;
 mod simplify;
 mod split_concatenates;
 mod split_reductions;
+mod stencil_updates;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "linalg")]
@@ -115,6 +116,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("excess-precision", excess_precision::run),
     ("contraction", contraction::run),
     ("core-form", core_form::run),
+    ("stencil-updates", stencil_updates::run),
     ("split-concatenates", split_concatenates::run),
     ("split-reductions", split_reductions::run),
     ("fusion", fusion::run),

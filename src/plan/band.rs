@@ -6,7 +6,7 @@
 use hlojit_runtime::THREAD_BLOCK_BYTES;
 use smallvec::SmallVec;
 
-use super::buffers::Arena;
+use super::arena::Arena;
 use super::kernel::{Reading, gcd};
 use super::steps::{Band, Place, Step, ValueId, Values, read_counts};
 

@@ -1,64 +1,76 @@
 //! Buffer assignment: removes copies by merging their two ends, and packs what is left into an arena.
+//!
+//! A copy in a loop that must stay, but whose source is dead afterwards, becomes a swap: the two
+//! buffers trade their memory. Buffers that can come to hold each other's memory form a *ring*.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::liveness::{Liveness, Span};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::arena::Arena;
+use super::liveness::{BufferCopy, Liveness, Span};
 use super::steps::{Place, ValueId, Values};
 use crate::device::GuardedLayout;
+
+/// A shorter copy costs less than finding the buffers through a table.
+const LEAST_SWAPPED_BYTES: usize = 512;
+
+#[derive(Default)]
+pub(crate) struct Swaps {
+    /// The offset in the arena of a table, which has the present address of each swapped buffer.
+    pub(crate) table: usize,
+    /// For each entry, the buffer's size and its memory at the start. A result must end up there too.
+    pub(crate) homes: Vec<(usize, Place)>,
+    /// The source and the target of each copy that is a swap.
+    pub(crate) copies: FxHashSet<(ValueId, ValueId)>,
+}
 
 /// Gives a place to each value that needs one, and returns the size of the arena.
 pub(super) fn assign(
     values: &mut Values,
     liveness: Liveness,
     guards: Option<&mut GuardedLayout>,
-) -> usize {
+) -> (usize, Swaps) {
     let mut buffers = Buffers::new(values, &liveness);
     let mut copies = liveness.copies;
-    copies.sort_by_key(|&(_, _, loop_depth)| Reverse(loop_depth));
-    for (from, to) in copies.into_iter().map(|(from, to, _)| (from, to)).chain(liveness.overwrites)
-    {
+    copies.sort_by_key(|copy| Reverse(copy.loop_depth));
+    let (in_loops, outside) = copies.split_at(copies.partition_point(|copy| copy.loop_depth > 0));
+    in_loops.iter().for_each(|copy| buffers.try_merge(copy.from, copy.to));
+    let mut swaps = Swaps { copies: buffers.choose_swaps(in_loops, values), ..Swaps::default() };
+    for (from, to) in outside.iter().map(|copy| (copy.from, copy.to)).chain(liveness.overwrites) {
         buffers.try_merge(from, to);
     }
+    let ends = swaps.copies.iter().flat_map(|&(from, to)| [from, to]);
+    let mut swapped: Vec<_> = ends.map(|value| buffers.find(value)).collect();
+    swapped.sort_unstable();
+    swapped.dedup();
+    buffers.share_extents(&swapped);
 
-    // A buffer is taken at the start of its extent, and released just after the end.
-    let mut events = Vec::new();
-    for (index, buffer) in buffers.0.iter().enumerate() {
-        if let (Some(extent), Place::Unassigned, None) =
-            (&buffer.extent, &buffer.place, buffer.merged_into)
-        {
-            events.extend([(*extent.start(), true, index), (extent.end() + 1, false, index)]);
-        }
-    }
-    events.sort_unstable_by_key(|&(time, is_taken, index)| {
-        (time, is_taken, Reverse(values.0[index].bytes()), index)
-    });
+    let table_bytes = swapped.len() * size_of::<usize>();
     let size = match guards {
         Some(layout) => {
-            for (_, _, index) in events.into_iter().filter(|&(_, is_taken, _)| is_taken) {
+            for (_, _, index) in buffers.events(values).into_iter().filter(|event| event.1) {
                 buffers.0[index].place = Place::Arena(layout.add(values.0[index].bytes()));
             }
+            swaps.table = layout.add(table_bytes);
             layout.size()
         }
-        None => pack(&mut buffers, values, events),
+        None => {
+            let mut arena = Arena::default();
+            swaps.table = arena.take(table_bytes.next_multiple_of(Arena::ALIGNMENT));
+            buffers.pack(values, &mut arena);
+            arena.size
+        }
     };
+    for (entry, index) in swapped.into_iter().enumerate() {
+        let home = std::mem::replace(&mut buffers.0[index].place, Place::Swapped(entry));
+        swaps.homes.push((values.0[index].bytes(), home));
+    }
     for index in 0..values.len() {
         values.0[index].place = buffers.0[buffers.find(ValueId(index as u32))].place.clone();
     }
-    size
-}
-
-/// Lets buffers that are not needed at the same time share memory.
-fn pack(buffers: &mut Buffers, values: &Values, events: Vec<(usize, bool, usize)>) -> usize {
-    let mut arena = Arena::default();
-    for (_, is_taken, index) in events {
-        let bytes = values.0[index].bytes().next_multiple_of(Arena::ALIGNMENT);
-        match buffers.0[index].place {
-            Place::Arena(offset) if !is_taken => arena.release(offset, bytes),
-            _ => buffers.0[index].place = Place::Arena(arena.take(bytes)),
-        }
-    }
-    arena.size
+    (size, swaps)
 }
 
 struct Buffer {
@@ -67,9 +79,24 @@ struct Buffer {
     /// The end of each span by its start. They are disjoint. Filled in only where a merge may come.
     spans: BTreeMap<usize, usize>,
     extent: Option<Span>,
+    /// Another buffer of its ring, nearer to the one that stands for the ring.
+    ring: Option<usize>,
+    /// For the buffer that stands for a ring: its size, and whether it has a result's memory.
+    ring_size: usize,
+    ring_has_result: bool,
 }
 
-/// A union-find structure over values.
+impl Buffer {
+    fn is_live_in(&self, start: usize, end: usize) -> bool {
+        self.spans.range(..=end).next_back().is_some_and(|(_, &own_end)| own_end >= start)
+    }
+
+    fn is_writable(&self) -> bool {
+        matches!(self.place, Place::Unassigned | Place::Result(_))
+    }
+}
+
+/// Two union-find structures over values: of buffers, and of rings.
 struct Buffers(Vec<Buffer>);
 
 impl Buffers {
@@ -79,9 +106,12 @@ impl Buffers {
             place: value.place.clone(),
             spans: BTreeMap::new(),
             extent: extent.clone(),
+            ring: None,
+            ring_size: 1,
+            ring_has_result: matches!(value.place, Place::Result(_)),
         };
         let mut buffers: Vec<_> = values.0.iter().zip(&liveness.extents).map(buffer).collect();
-        let copied = liveness.copies.iter().flat_map(|&(from, to, _)| [from, to]);
+        let copied = liveness.copies.iter().flat_map(|copy| [copy.from, copy.to]);
         for id in copied.chain(liveness.overwrites.iter().flat_map(|&(from, to)| [from, to])) {
             if buffers[id.index()].spans.is_empty() {
                 buffers[id.index()].spans = disjoint(&liveness.spans[id.index()]);
@@ -95,28 +125,112 @@ impl Buffers {
         std::iter::successors(Some(value.index()), parent).last().unwrap_or(value.index())
     }
 
+    fn ring_of(&self, index: usize) -> usize {
+        std::iter::successors(Some(index), |&index| self.0[index].ring).last().unwrap_or(index)
+    }
+
+    /// Fails if both rings have a result, since those could end in each other's memory.
+    fn try_join_rings(&mut self, pair: [usize; 2]) -> bool {
+        let mut rings = pair.map(|index| self.ring_of(index));
+        rings.sort_by_key(|&ring| self.0[ring].ring_size);
+        let Ok([small, large]) = self.0.get_disjoint_mut(rings) else { return true };
+        if small.ring_has_result && large.ring_has_result {
+            return false;
+        }
+        small.ring = Some(rings[1]);
+        large.ring_size += small.ring_size;
+        large.ring_has_result |= small.ring_has_result;
+        true
+    }
+
     fn try_merge(&mut self, a: ValueId, b: ValueId) {
         let mut pair = [self.find(a), self.find(b)];
         pair.sort_by_key(|&index| self.0[index].spans.len());
-        let Ok([small, large]) = self.0.get_disjoint_mut(pair) else { return };
-        let place = match (&small.place, &large.place) {
-            (Place::Unassigned, place @ (Place::Unassigned | Place::Result(_)))
-            | (place @ Place::Result(_), Place::Unassigned) => place.clone(),
-            _ => return,
-        };
-        let overlaps = |(&start, &end): (&usize, &usize)| {
-            large.spans.range(..=end).next_back().is_some_and(|(_, &other_end)| other_end >= start)
-        };
-        if small.spans.iter().any(overlaps) {
+        let [small, large] = pair.map(|index| &self.0[index]);
+        let can_merge = pair[0] != pair[1]
+            && small.is_writable()
+            && large.is_writable()
+            && !small.spans.iter().any(|(&start, &end)| large.is_live_in(start, end));
+        if !can_merge || !self.try_join_rings(pair) {
             return;
         }
+        let [small, large] = self.0.get_disjoint_mut(pair).expect("they differ");
         large.spans.extend(std::mem::take(&mut small.spans));
-        large.place = place;
+        if small.place != Place::Unassigned {
+            large.place = small.place.clone();
+        }
         if let (Some(a), Some(b)) = (&mut large.extent, &small.extent) {
-            *a = *a.start().min(b.start())..=*a.end().max(b.end());
+            *a = hull(a, b);
         }
         small.merged_into = Some(pair[1]);
     }
+
+    /// Later merges cannot undo this: only the target comes to life as a copy writes.
+    fn choose_swaps(
+        &mut self,
+        copies: &[BufferCopy],
+        values: &Values,
+    ) -> FxHashSet<(ValueId, ValueId)> {
+        let ends = |copy: &BufferCopy| (copy.from, copy.to);
+        let is_live = |copy: &&BufferCopy| {
+            self.0[self.find(copy.from)].is_live_in(copy.writes_at, copy.writes_at)
+        };
+        // Two branches may hold the same copy, and it must suit both.
+        let keeps_source: FxHashSet<_> = copies.iter().filter(is_live).map(ends).collect();
+        let is_swap = |&(from, to): &(ValueId, ValueId)| {
+            let pair = [self.find(from), self.find(to)];
+            values[to].bytes() >= LEAST_SWAPPED_BYTES
+                && !keeps_source.contains(&(from, to))
+                && pair.iter().all(|&index| self.0[index].is_writable())
+                && self.try_join_rings(pair)
+        };
+        copies.iter().map(ends).filter(is_swap).collect()
+    }
+
+    /// Keeps all the memory of a ring for as long as any of its buffers lives.
+    fn share_extents(&mut self, swapped: &[usize]) {
+        let mut extents = FxHashMap::<usize, Span>::default();
+        for &index in swapped {
+            if let Some(own) = &self.0[index].extent {
+                let all = extents.entry(self.ring_of(index)).or_insert(own.clone());
+                *all = hull(all, own);
+            }
+        }
+        for &index in swapped {
+            self.0[index].extent = extents.get(&self.ring_of(index)).cloned();
+        }
+    }
+
+    /// When each buffer of the arena is taken (`true`), and when it is released, in order.
+    fn events(&self, values: &Values) -> Vec<(usize, bool, usize)> {
+        let mut events = Vec::new();
+        for (index, buffer) in self.0.iter().enumerate() {
+            if let (Some(extent), Place::Unassigned, None) =
+                (&buffer.extent, &buffer.place, buffer.merged_into)
+            {
+                events.extend([(*extent.start(), true, index), (extent.end() + 1, false, index)]);
+            }
+        }
+        events.sort_unstable_by_key(|&(time, is_taken, index)| {
+            (time, is_taken, Reverse(values.0[index].bytes()), index)
+        });
+        events
+    }
+
+    /// Lets buffers that are not needed at the same time share memory.
+    fn pack(&mut self, values: &Values, arena: &mut Arena) {
+        for (_, is_taken, index) in self.events(values) {
+            let bytes = values.0[index].bytes().next_multiple_of(Arena::ALIGNMENT);
+            match self.0[index].place {
+                Place::Arena(offset) if !is_taken => arena.release(offset, bytes),
+                _ => self.0[index].place = Place::Arena(arena.take(bytes)),
+            }
+        }
+    }
+}
+
+fn hull(a: &Span, b: &Span) -> Span {
+    *a.start().min(b.start())..=*a.end().max(b.end())
 }
 
 fn disjoint(spans: &[Span]) -> BTreeMap<usize, usize> {
@@ -130,85 +244,4 @@ fn disjoint(spans: &[Span]) -> BTreeMap<usize, usize> {
         overlaps
     });
     sorted.into_iter().collect()
-}
-
-/// Best-fit allocation of offsets. Sizes saturate, and so become an allocation failure.
-#[derive(Default)]
-pub(super) struct Arena {
-    pub(super) size: usize,
-    gaps_by_offset: BTreeMap<usize, usize>,
-    gaps_by_size: BTreeSet<(usize, usize)>,
-}
-
-impl Arena {
-    /// A cache line, which is also the widest vector.
-    pub(super) const ALIGNMENT: usize = 64;
-
-    pub(super) fn take(&mut self, bytes: usize) -> usize {
-        if bytes == 0 {
-            return 0;
-        }
-        let best =
-            self.gaps_by_size.range((bytes, 0)..).next().map(|&(size, offset)| (offset, size));
-        let last = self.gaps_by_offset.last_key_value().map(|(&offset, &size)| (offset, size));
-        let at_end = last.filter(|(offset, size)| offset.saturating_add(*size) == self.size);
-        let (offset, size) = best.or(at_end).unwrap_or((self.size, 0));
-        self.remove_gap(offset, size);
-        self.add_gap(offset.saturating_add(bytes), size.saturating_sub(bytes));
-        self.size = self.size.max(offset.saturating_add(bytes));
-        offset
-    }
-
-    pub(super) fn release(&mut self, mut offset: usize, mut bytes: usize) {
-        if bytes == 0 || self.size == usize::MAX {
-            return;
-        }
-        if let Some(&size) = self.gaps_by_offset.get(&(offset + bytes)) {
-            self.remove_gap(offset + bytes, size);
-            bytes += size;
-        }
-        if let Some((&before, &size)) = self.gaps_by_offset.range(..offset).next_back()
-            && before + size == offset
-        {
-            self.remove_gap(before, size);
-            (offset, bytes) = (before, bytes + size);
-        }
-        self.add_gap(offset, bytes);
-    }
-
-    fn add_gap(&mut self, offset: usize, size: usize) {
-        if size > 0 {
-            self.gaps_by_offset.insert(offset, size);
-            self.gaps_by_size.insert((size, offset));
-        }
-    }
-
-    fn remove_gap(&mut self, offset: usize, size: usize) {
-        self.gaps_by_offset.remove(&offset);
-        self.gaps_by_size.remove(&(size, offset));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn released_neighbours_make_one_gap() {
-        let mut arena = Arena::default();
-        let offsets = [64, 128, 64, 64].map(|bytes| arena.take(bytes));
-        assert_eq!(offsets, [0, 64, 192, 256]);
-        arena.release(0, 64);
-        arena.release(192, 64);
-        arena.release(64, 128);
-        assert_eq!((arena.take(256), arena.size), (0, 320));
-    }
-
-    #[test]
-    fn a_gap_at_the_end_grows() {
-        let mut arena = Arena::default();
-        let [_, last] = [64, 64].map(|bytes| arena.take(bytes));
-        arena.release(last, 64);
-        assert_eq!((arena.take(128), arena.size), (64, 192));
-    }
 }

@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use super::Plan;
 use super::steps::{Place, Stage, Step, ValueId};
 use crate::hlo::HloModule;
+use crate::shape::Shape;
 
 /// A plan, with the module that it was made from.
 pub(crate) struct Listing<'a>(pub(crate) &'a Plan, pub(crate) &'a HloModule);
@@ -12,15 +13,15 @@ pub(crate) struct Listing<'a>(pub(crate) &'a Plan, pub(crate) &'a HloModule);
 impl fmt::Display for Listing<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(plan, module) = self;
-        let total = |is_counted: fn(&Place) -> bool| {
-            let values = plan.values.0.iter().filter(|value| is_counted(&value.place));
-            values.fold(0usize, |total, value| total.saturating_add(value.bytes()))
-        };
+        let entry = module.entry();
+        let bytes = |shape: &Shape| shape.leaves().map(|leaf| leaf.byte_size()).collect::<Vec<_>>();
+        let constants = plan.values.0.iter().filter(|value| matches!(value.place, Place::Constant(_)));
         let [arguments, results, constants] = [
-            total(|place| matches!(place, Place::Argument(_))),
-            total(|place| matches!(place, Place::Result(_))),
-            total(|place| matches!(place, Place::Constant(_))),
-        ];
+            entry.parameter_shapes().flat_map(bytes).collect(),
+            bytes(entry.result_shape()),
+            constants.map(|value| value.bytes()).collect(),
+        ]
+        .map(|sizes| sizes.into_iter().fold(0, usize::saturating_add));
         let arena = plan.arena_bytes;
         let peak = [arguments, results, constants].into_iter().fold(arena, usize::saturating_add);
         writeln!(
@@ -76,7 +77,8 @@ impl Plan {
                 }
                 Step::Copy { from, to } if self.shares_memory(*from, *to) => {}
                 Step::Copy { from, to } => {
-                    writeln!(f, "{indent}copy {} <- {}", self.list([to]), self.list([from]))?;
+                    let verb = if self.is_swap(*from, *to) { "swap" } else { "copy" };
+                    writeln!(f, "{indent}{verb} {} <- {}", self.list([to]), self.list([from]))?;
                 }
                 Step::Loop(repeated) => {
                     writeln!(f, "{indent}while {}", self.list(&Vec::from_iter(repeated.state())))?;
@@ -123,6 +125,7 @@ impl Plan {
                 Place::Argument(slot) => write!(text, " in argument buffer {slot}"),
                 Place::Result(slot) => write!(text, " in result buffer {slot}"),
                 Place::Arena(offset) => write!(text, " at {offset}"),
+                Place::Swapped(entry) => write!(text, " in swapped buffer {entry}"),
                 Place::Band(_) => write!(text, " by bands"),
                 Place::Tile => write!(text, " by tiles"),
             };

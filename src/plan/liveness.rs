@@ -14,14 +14,21 @@ use super::steps::{Conditional, Loop, Pipeline, RoutineCall, Stage, Step, ValueI
 
 pub(super) type Span = RangeInclusive<usize>;
 
+#[derive(Clone, Copy)]
+pub(super) struct BufferCopy {
+    pub(super) from: ValueId,
+    pub(super) to: ValueId,
+    pub(super) loop_depth: usize,
+    pub(super) writes_at: usize,
+}
+
 pub(super) struct Liveness {
     /// For each value. Two values of one size may be one buffer unless their spans overlap.
     pub(super) spans: Vec<SmallVec<[Span; 1]>>,
     /// For each value, from the start of the first step that touches it to the end of the last.
     /// Unrelated values may share memory unless these overlap.
     pub(super) extents: Vec<Option<Span>>,
-    /// The source, the target and the depth in loops of each copy between buffers.
-    pub(super) copies: Vec<(ValueId, ValueId, usize)>,
+    pub(super) copies: Vec<BufferCopy>,
     /// Inputs, each with an output of the same pipeline that would do well to overwrite it.
     pub(super) overwrites: Vec<(ValueId, ValueId)>,
 }
@@ -108,7 +115,7 @@ impl Walk<'_> {
         if let Step::Copy { from, to } = *step
             && let (Some(from), Some(to)) = (self.values.memory_of(from), self.values.memory_of(to))
         {
-            self.liveness.copies.push((from, to, self.loop_depth));
+            self.liveness.copies.push(BufferCopy { from, to, loop_depth: self.loop_depth, writes_at: end });
             self.extend(to, &(start..=end));
             read_until = start;
         }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows Cranelift or the processor.
 
+mod arena;
 mod band;
 mod block;
 mod buffers;
@@ -30,6 +31,7 @@ pub(crate) struct Plan {
     pub(crate) steps: Vec<Step>,
     pub(crate) values: Values,
     pub(crate) arena_bytes: usize,
+    pub(crate) swaps: buffers::Swaps,
 }
 
 impl Plan {
@@ -44,13 +46,18 @@ impl Plan {
         block::place_tiles(&steps, &mut values);
         band::form_bands(&mut steps, &mut values);
         let liveness = liveness::analyze(&steps, &values, &results);
-        let arena_bytes = buffers::assign(&mut values, liveness, guards);
-        Ok(Self { steps, values, arena_bytes })
+        let (arena_bytes, swaps) = buffers::assign(&mut values, liveness, guards);
+        Ok(Self { steps, values, arena_bytes, swaps })
+    }
+
+    /// Whether the copy only trades the memory of the two values.
+    pub(crate) fn is_swap(&self, from: ValueId, to: ValueId) -> bool {
+        self.swaps.copies.contains(&(from, to))
     }
 
     /// Whether two values that one step touches are one buffer.
     pub(crate) fn shares_memory(&self, a: ValueId, b: ValueId) -> bool {
         let place = |id| self.values.memory_of(id).map(|id| &self.values[id].place);
-        matches!(place(a), Some(Place::Arena(_) | Place::Result(_))) && place(a) == place(b)
+        matches!(place(a), Some(Place::Arena(_) | Place::Result(_) | Place::Swapped(_))) && place(a) == place(b)
     }
 }

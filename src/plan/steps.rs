@@ -33,6 +33,8 @@ pub(crate) enum Place {
     Result(usize),
     /// An offset into the arena.
     Arena(usize),
+    /// A buffer that trades its memory with others. This entry of the table of swaps has its address.
+    Swapped(usize),
     /// One tile of rows at a time, on the stack of a pipeline.
     Tile,
     /// One band of rows at a time, at this offset into a block of the thread.
@@ -167,7 +169,7 @@ pub(crate) enum Step {
     Pipeline(Pipeline),
     Routine(RoutineCall),
     Band(Band),
-    /// Does nothing where both values were given the same place.
+    /// Does nothing where both values were given the same place, and may be a swap of their memory.
     Copy {
         from: ValueId,
         to: ValueId,

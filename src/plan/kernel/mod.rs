@@ -9,7 +9,7 @@ mod resolve;
 use domain::Region;
 pub(crate) use domain::UNROLLED_POINTS;
 pub(crate) use index::{Bounds, Index, gcd};
-use nest::RowSpan;
+use nest::{LONG_ROW, RowSpan};
 pub(crate) use nest::{
     Combiner, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, Variables, set_of,
 };
@@ -86,12 +86,6 @@ impl<'m> Draft<'m> {
         let axes = self.region.row_counts().position(|count| count == rows)? + 1;
         let region = self.region.with_rows(rows);
         let nest = region.resolve(self.body);
-        let divides = |nest: &Nest| {
-            nest.nodes
-                .iter()
-                .filter(|node| matches!(node.operation, Operation::Quotient(..)))
-                .count()
-        };
         let is_innermost = axes == self.nest.loops.len()
             || self.transposed_loop().is_some_and(|transposed| transposed < axes);
         if axes > 1 && is_innermost && divides(&nest) > divides(&self.nest) && !reduces_rows(&nest)
@@ -107,6 +101,11 @@ impl<'m> Draft<'m> {
         if let Some(enough) = counts.iter().position(|rows| self.work / rows <= ROW_WORK) {
             counts.truncate(enough + 1);
         }
+        if let [.., coarse, fine] = counts[..]
+            && self.has_costly_rows(coarse, fine)
+        {
+            counts.pop();
+        }
         let best = counts.into_iter().rev().find_map(|rows| Some((rows, self.with_rows(rows)?)))?;
         if best.0 >= FEW_ROWS || self.transposed_loop().is_none() {
             return Some(best);
@@ -114,6 +113,20 @@ impl<'m> Draft<'m> {
         let (rows, region) = self.region.with_longest_axis_first();
         let nest = region.resolve(self.body);
         Some((rows, Kernel { has_whole_rows: false, ..self.finish(region, nest, Some(rows)) }))
+    }
+
+    /// Whether `fine` rows would each pay for a division and tests that `coarse` ones avoid.
+    fn has_costly_rows(&self, coarse: usize, fine: usize) -> bool {
+        let has = |wanted: fn(&Operation) -> bool| {
+            self.nest.nodes.iter().any(|node| wanted(&node.operation))
+        };
+        let divisions = |rows| divides(&self.region.with_rows(rows).resolve(self.body));
+        coarse >= FEW_ROWS
+            && self.work / coarse <= 32 * ROW_WORK
+            && !has(|operation| matches!(operation, Operation::Reduce(_)))
+            && (self.points() / fine < LONG_ROW
+                || has(|operation| matches!(operation, Operation::Choose { .. })))
+            && divisions(fine) > divisions(coarse)
     }
 
     /// In a nest that only maps elements, an outer loop along which a load is contiguous. That loop
@@ -158,6 +171,10 @@ impl<'m> Draft<'m> {
             && Bounds::below(size / rows).contains(nest.bounds(&in_row));
         if stays_in_row { Reading::SameRow } else { Reading::Anywhere }
     }
+}
+
+fn divides(nest: &Nest) -> usize {
+    nest.nodes.iter().filter(|node| matches!(node.operation, Operation::Quotient(..))).count()
 }
 
 /// Whether a reduction reads long contiguous runs, so that the lanes need not follow the nest's loops.

@@ -10,7 +10,7 @@ use crate::shape::ElementType;
 
 /// A row of this many steps keeps a loop of its own. A tile has few such rows, and merged they would
 /// seldom be a whole number of vectors.
-const LONG_ROW: usize = 128;
+pub(super) const LONG_ROW: usize = 128;
 
 /// A node's position in its nest. A node comes after those that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
