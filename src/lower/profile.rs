@@ -139,7 +139,10 @@ impl<'p> Profiler<'p> {
 
     fn is_free_copy(&self, from: ValueId, to: ValueId) -> bool {
         let value = &self.plan.values[to];
-        value.is_in_registers() || value.bytes() == 0 || self.plan.shares_memory(from, to) || self.plan.is_swap(from, to)
+        value.is_in_registers()
+            || value.bytes() == 0
+            || self.plan.shares_memory(from, to)
+            || self.plan.is_swap(from, to)
     }
 
     /// The nanoseconds of some steps, without the loops and branches among them.

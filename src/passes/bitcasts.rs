@@ -1,11 +1,13 @@
 //! Spells out the operations that reinterpret memory: `bitcast`, and `bitcast-convert` between widths.
 
+use rustc_hash::FxHashSet;
+
 use super::constructors::pick;
 use super::rewriter::{Rewriter, rewrite_computation};
 use super::{PassOptions, layouts};
 use crate::error::Result;
 use crate::hlo::{BinaryOp, ComputationId, HloModule, InstructionId as Id, Op, UnaryOp};
-use crate::shape::{ElementType, inverse_permutation};
+use crate::shape::{ArrayShape, ElementType, inverse_permutation};
 
 /// Turns each `bitcast` into transposes and a reshape, after which no inner layout has a meaning.
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
@@ -37,7 +39,7 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     Ok(true)
 }
 
-/// Leaves only conversions between real types of one width.
+/// Leaves only conversions between real types of one width, and `bitcast`s of an argument's bytes.
 pub(super) fn expand_conversions(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let changes_width = |id: ComputationId| {
         let computation = &module[id];
@@ -51,16 +53,31 @@ pub(super) fn expand_conversions(module: &mut HloModule, _: &PassOptions<'_>) ->
     };
     let mut chosen = module.post_order();
     chosen.retain(|&id| changes_width(id));
+    let overwritten: FxHashSet<_> = module.aliases.iter().map(|alias| alias.parameter).collect();
     for &id in &chosen {
+        let is_entry = id == module.entry;
+        let is_only_read = |number: usize| is_entry && !overwritten.contains(&number);
         rewrite_computation(module, id, |r, instruction| {
             Ok((instruction.op == Op::BitcastConvert).then(|| {
-                let shape = instruction.array();
-                let elements = reinterpret(r, instruction.operands[0], shape.element_type());
+                let (operand, shape) = (instruction.operands[0], instruction.array());
+                // The planner reads such an argument where it lies, however it is aligned.
+                if matches!(r[operand].op, Op::Parameter(number) if is_only_read(number))
+                    && is_bytes_of(r[operand].array(), shape.element_type())
+                {
+                    return r.add(Op::Bitcast, &[operand], shape.clone().with_default_layout());
+                }
+                let elements = reinterpret(r, operand, shape.element_type());
                 r.reshape(elements, shape.dims())
             }))
         })?;
     }
     Ok(!chosen.is_empty())
+}
+
+/// Whether the buffer of `bytes` is also that of a row-major array of the wider type `ty`.
+fn is_bytes_of(bytes: &ArrayShape, ty: ElementType) -> bool {
+    let is_plain = bytes.is_static() && bytes.is_row_major() && bytes.element_count() > 0;
+    is_plain && bytes.element_type() == ElementType::U8 && ty.bits() > 8
 }
 
 fn is_simple(from: ElementType, to: ElementType) -> bool {

@@ -15,7 +15,8 @@ impl fmt::Display for Listing<'_> {
         let Self(plan, module) = self;
         let entry = module.entry();
         let bytes = |shape: &Shape| shape.leaves().map(|leaf| leaf.byte_size()).collect::<Vec<_>>();
-        let constants = plan.values.0.iter().filter(|value| matches!(value.place, Place::Constant(_)));
+        let constants =
+            plan.values.0.iter().filter(|value| matches!(value.place, Place::Constant(_)));
         let [arguments, results, constants] = [
             entry.parameter_shapes().flat_map(bytes).collect(),
             bytes(entry.result_shape()),

@@ -115,7 +115,12 @@ impl Walk<'_> {
         if let Step::Copy { from, to } = *step
             && let (Some(from), Some(to)) = (self.values.memory_of(from), self.values.memory_of(to))
         {
-            self.liveness.copies.push(BufferCopy { from, to, loop_depth: self.loop_depth, writes_at: end });
+            self.liveness.copies.push(BufferCopy {
+                from,
+                to,
+                loop_depth: self.loop_depth,
+                writes_at: end,
+            });
             self.extend(to, &(start..=end));
             read_until = start;
         }

@@ -58,6 +58,7 @@ impl Plan {
     /// Whether two values that one step touches are one buffer.
     pub(crate) fn shares_memory(&self, a: ValueId, b: ValueId) -> bool {
         let place = |id| self.values.memory_of(id).map(|id| &self.values[id].place);
-        matches!(place(a), Some(Place::Arena(_) | Place::Result(_) | Place::Swapped(_))) && place(a) == place(b)
+        matches!(place(a), Some(Place::Arena(_) | Place::Result(_) | Place::Swapped(_)))
+            && place(a) == place(b)
     }
 }

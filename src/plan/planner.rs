@@ -5,6 +5,8 @@
 
 use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
+
 use super::block::{Block, Operands};
 use super::kernel::{Body, Draft, UNROLLED_POINTS};
 use super::routines::{Routines, SelectRoutine};
@@ -62,6 +64,8 @@ pub(super) struct Planner<'m, 's> {
     side_effects: Vec<bool>,
     routines: Routines<'m, 's>,
     values: Values,
+    /// Arguments of bytes that are read as wider elements, and so may not be aligned for those.
+    unaligned: FxHashSet<ValueId>,
 }
 
 impl<'m, 's> Planner<'m, 's> {
@@ -72,8 +76,8 @@ impl<'m, 's> Planner<'m, 's> {
     ) -> Result<(Vec<Step>, Values, Vec<ValueId>)> {
         let side_effects = module.side_effects();
         let values = Values(Vec::new(), (module.entry, module.entry().root));
-        let mut planner =
-            Self { module, side_effects, routines: Routines::new(select_routine), values };
+        let (routines, unaligned) = (Routines::new(select_routine), FxHashSet::default());
+        let mut planner = Self { module, side_effects, routines, values, unaligned };
         let entry = module.entry();
         let mut slots = 0..;
         let mut in_table = |shape: &Shape, place: fn(usize) -> Place| -> Vec<ValueId> {
@@ -114,11 +118,23 @@ impl<'m, 's> Planner<'m, 's> {
         to
     }
 
+    fn bitcast(&mut self, from: ValueId, shape: &ArrayShape) -> Result<Tree> {
+        if self.values[from].ty == shape.element_type() {
+            return Ok(Tree::Array(from));
+        }
+        let place @ Place::Argument(_) = self.values[from].place.clone() else {
+            return Err(Error::internal("a bitcast changes the type of what is not an argument"));
+        };
+        let to = self.value(shape, place);
+        self.unaligned.insert(to);
+        Ok(Tree::Array(to))
+    }
+
     /// Copies each value as if all were read before any is written.
     fn copy_at_once(&mut self, sources: &[ValueId], targets: &[ValueId], block: &mut Block) {
         let mut moves: Vec<_> = sources.iter().copied().zip(targets.iter().copied()).collect();
         moves.retain(|(from, to)| from != to);
-        let overwritten: rustc_hash::FxHashSet<_> = moves.iter().map(|&(_, to)| to).collect();
+        let overwritten: FxHashSet<_> = moves.iter().map(|&(_, to)| to).collect();
         for (from, _) in moves.iter_mut().filter(|(from, _)| overwritten.contains(from)) {
             *from = self.copy(*from, Place::Unassigned, block);
         }
@@ -146,7 +162,8 @@ impl<'m, 's> Planner<'m, 's> {
                         arrays.map(|a| self.value(a.shape(), Place::Constant(a.clone())));
                     Tree::from_leaves(&instruction.shape, &mut leaves)
                 }
-                Op::Reshape | Op::Bitcast | Op::Copy => operand(0).clone(),
+                Op::Reshape | Op::Copy => operand(0).clone(),
+                Op::Bitcast => self.bitcast(leaves(operands)[0], instruction.array())?,
                 Op::AfterAll => Tree::Token,
                 Op::Tuple => Tree::Tuple(operands.cloned().collect()),
                 Op::GetTupleElement(index) => match operand(0) {
@@ -180,6 +197,13 @@ impl<'m, 's> Planner<'m, 's> {
         {
             self.kernel(computation, instruction, inputs, block)
         } else {
+            // Like generated code, the matrix routine reads at any alignment.
+            let needs_alignment = !matches!(instruction.op, Op::Dot(_));
+            let aligned = |input| match needs_alignment && self.unaligned.contains(&input) {
+                true => self.copy(input, Place::Unassigned, block),
+                false => input,
+            };
+            let inputs = inputs.into_iter().map(aligned).collect();
             let call = self.routines.call(computation, instruction, inputs, &mut self.values)?;
             let outputs = call.outputs.clone();
             block.push(Step::Routine(call));

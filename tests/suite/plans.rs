@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use hlojit::{ArrayView, CompileOptions, HloModule, Stage, compile, inspect};
+use hlojit::{ArrayView, BackendKind, CompileOptions, HloModule, Stage, compile, inspect};
 
 const REDUCERS: &str = "
     sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
@@ -209,5 +209,36 @@ fn every_stage_can_be_inspected() {
     ];
     for (shown, text) in expected {
         assert!(stage(SOFTMAX, shown).contains(text), "{shown:?}");
+    }
+}
+
+#[test]
+fn an_argument_of_bytes_is_read_as_floats_in_place_at_any_alignment() {
+    let run = |body: &str, offset: usize| {
+        let text = format!(
+            "ENTRY main {{ bytes = u8[64,64,4] parameter(0)  x = f32[64,64] bitcast-convert(bytes)  {body} }}"
+        );
+        let floats = (0..4096).flat_map(|index| ((index * 7 % 11) as f32).to_le_bytes());
+        let memory: Vec<u8> = std::iter::repeat_n(0, offset).chain(floats).collect();
+        let arguments = [ArrayView::new(&[64, 64, 4], &memory[offset..]).unwrap()];
+        let [jit, interpreter] = [BackendKind::Jit, BackendKind::Interpreter].map(|backend| {
+            let options = CompileOptions::new().with_backend(backend);
+            compile(module(&text), &options)
+                .unwrap()
+                .call(&arguments)
+                .unwrap()
+                .to_literal()
+                .unwrap()
+        });
+        assert_eq!(jit, interpreter, "{body}");
+        steps(&text)
+    };
+    for offset in 0..4 {
+        assert_eq!(run("ROOT y = negate(x)", offset), ["kernel"]);
+        let product = "ROOT y = dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}";
+        assert_eq!(run(product, offset).len(), 1);
+        assert_eq!(run("ROOT y = topk(x), k=9, largest=true", offset)[0], "copy");
+        run("ROOT y = f32[1,3] slice(x), slice={[5:6], [2:5]}", offset);
+        run("ROOT y = tuple(x, bytes)", offset);
     }
 }

@@ -9,10 +9,10 @@ mod resolve;
 use domain::Region;
 pub(crate) use domain::UNROLLED_POINTS;
 pub(crate) use index::{Bounds, Index, gcd};
-use nest::{LONG_ROW, RowSpan};
 pub(crate) use nest::{
     Combiner, Nest, Node, NodeId, NodeIds, Operation, Reduction, Source, Variables, set_of,
 };
+use nest::{LONG_ROW, RowSpan};
 pub(super) use resolve::Body;
 
 /// The most work in a row that still lets a tile of rows stay in the nearest caches.
