@@ -136,15 +136,23 @@ impl NestEmitter<'_> {
                 self.clamp(value, bounds, true)
             }
             Operation::ClampedElement(element) => {
-                return self.clamped_element(*element, bounds, point);
+                return self.clamped_element(*element, id, point);
             }
             other => unreachable!("{other:?} is not bound, or not an index"),
         };
         Position::of(self.e, value)
     }
 
-    fn clamped_element(&mut self, id: NodeId, bounds: Bounds, point: &mut Point) -> Position {
-        let node = &self.nest[id];
+    /// Whether an index node is a scatter's start, of which one test says if it is in range. Only
+    /// the store uses it, so it needs no clamping.
+    fn is_guarded_start(&self, id: NodeId) -> bool {
+        let is_its_range = |pair: &[Index]| pair[1] == Index::of(id) && range_of(pair).is_some();
+        self.nest[id].bounds.low < 0 && self.nest.guards.windows(2).any(is_its_range)
+    }
+
+    /// The index node `index`, which clamps the element `id`.
+    fn clamped_element(&mut self, id: NodeId, index: NodeId, point: &mut Point) -> Position {
+        let (node, bounds) = (&self.nest[id], self.nest[index].bounds);
         if let Operation::Load { source: Source::Constant(array), offset } = &node.operation {
             let offset = self.position(offset, point);
             if offset.is_known() {
@@ -163,7 +171,8 @@ impl NestEmitter<'_> {
         let lane = if is_uniform { Lane::I64 } else { self.index_lane };
         let wider = if self.e.lane(value) == Lane::I64 { Lane::I64 } else { lane };
         let value = self.e.convert(value, wider, is_signed);
-        let value = self.clamp(value, bounds, is_signed);
+        let is_only_guarded = is_uniform && self.is_guarded_start(index);
+        let value = if is_only_guarded { value } else { self.clamp(value, bounds, is_signed) };
         let value = self.e.convert(value, lane, true);
         Position::of(self.e, value)
     }
@@ -192,9 +201,19 @@ impl NestEmitter<'_> {
     /// Where all of the indices are at least zero. A uniform outcome is a scalar mask.
     pub(super) fn test(&mut self, indices: &[Index], point: &mut Point) -> Outcome {
         let mut all: Option<Value> = None;
-        for index in indices {
+        for (number, index) in indices.iter().enumerate() {
             let position = self.position(index, point);
-            let mask = if position.is_known() {
+            let is_variable_scalar = position.is_uniform() && !position.is_known();
+            let mask = if is_variable_scalar && range_of(&indices[number..]).is_some() {
+                continue;
+            } else if is_variable_scalar
+                && let Some(last) =
+                    number.checked_sub(1).and_then(|first| range_of(&indices[first..]))
+            {
+                let value = position.value(self.e, Lane::I64, 1);
+                let count = self.int_like(value, last + 1);
+                self.e.compare_int(IntCondition::Below, value, count)
+            } else if position.is_known() {
                 let passes: SmallVec<[_; 16]> =
                     position.constants.iter().map(|&x| x >= 0).collect();
                 match (passes.contains(&true), passes.contains(&false)) {
@@ -371,6 +390,14 @@ impl NestEmitter<'_> {
             }
         }
     }
+}
+
+/// If the first two tests say that the second's index is in `0..=last`, that bound.
+fn range_of(tests: &[Index]) -> Option<i64> {
+    let [upper, lower, ..] = tests else { return None };
+    let is_range =
+        lower.constant == 0 && upper.constant >= 0 && *upper == lower * -1 + upper.constant;
+    is_range.then_some(upper.constant)
 }
 
 fn byte_offsets(offset: &Position, size: i64, point: &Point) -> SmallVec<[Option<i64>; 16]> {

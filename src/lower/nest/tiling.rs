@@ -259,8 +259,25 @@ impl<'n> CostModel<'n> {
             _ if span == 0 && !is_store => 0.5,
             true => 1.0,
             false if loads <= 4 && !is_store => one_by_one.min(2.0 * loads as f32),
+            false if !is_store && self.can_transpose(offset, variables) => one_by_one.min(5.0),
             false => one_by_one,
         }
+    }
+
+    /// Whether a load would be read in runs along another loop, and transposed in registers.
+    fn can_transpose(&self, offset: &Index, variables: &[NodeId]) -> bool {
+        variables.len() == 1
+            && self.body_size() <= TRANSPOSED_SIZE
+            && self.nest.loops.iter().any(|&other| self.reuses_lines(offset, variables[0], other))
+    }
+
+    /// Whether a load whose lanes are far apart is contiguous along the loop `other`.
+    fn reuses_lines(&self, offset: &Index, lane_variable: NodeId, other: NodeId) -> bool {
+        self.long_reductions.is_empty()
+            && self.nest.combiner.is_none()
+            && offset.coefficient(lane_variable).unsigned_abs() >= FAR_APART
+            && offset.coefficient(other) == 1
+            && self.nest.extent(other) >= 8
     }
 
     fn unrolled(&self, variables: &[NodeId], across: Vec<(NodeId, NodeId)>) -> Tiling {
@@ -375,16 +392,10 @@ impl<'n> CostModel<'n> {
         lane_variable: NodeId,
         levels: &[(NodeId, usize)],
     ) -> Option<(usize, ElementType)> {
-        if !self.long_reductions.is_empty() || self.nest.combiner.is_some() {
-            return None;
-        }
         self.nest.nodes.iter().find_map(|node| {
             let Operation::Load { offset, .. } = &node.operation else { return None };
-            let is_far = offset.coefficient(lane_variable).unsigned_abs() >= FAR_APART;
-            let is_contiguous = |&(variable, _): &(NodeId, usize)| {
-                offset.coefficient(variable) == 1 && self.nest.extent(variable) >= 8
-            };
-            Some((levels.iter().position(is_contiguous).filter(|_| is_far)?, node.ty))
+            let is_it = |level: &(NodeId, usize)| self.reuses_lines(offset, lane_variable, level.0);
+            Some((levels.iter().position(is_it)?, node.ty))
         })
     }
 }

@@ -19,6 +19,9 @@ use crate::passes::cost::{
 /// The most arithmetic that is repeated in place of storing a value and loading it again.
 const REPEATED_COST: usize = 3;
 
+/// The smallest array whose slices are each computed where they are used, at the price of more code.
+const LEAST_DIVIDED: usize = 1 << 15;
+
 /// The most ways in which a fused value may be asked for.
 const MAX_USES: usize = 6;
 
@@ -59,6 +62,8 @@ struct Use {
     path: u64,
     /// Whether an element is asked for more than once.
     is_repeated: bool,
+    /// The part of the elements that is asked for, as far as slices on the way show.
+    share: f32,
     in_long_reduction: bool,
     unrolling: usize,
     depth: usize,
@@ -147,6 +152,7 @@ impl Decisions {
                     root: id,
                     path: 0,
                     is_repeated: false,
+                    share: 1.0,
                     in_long_reduction: false,
                     unrolling: 1,
                     depth: 0,
@@ -217,7 +223,12 @@ impl Decisions {
                         && !(tests_indices && (used.in_long_reduction || used.is_repeated))
                         && (!used.is_repeated || instruction.op == Op::Convert && cost == 1)
                 };
-                let is_cheap = !is_kept && cost <= REPEATED_COST && uses.len() <= MAX_USES;
+                let is_asked_in_parts = elements(instruction) >= LEAST_DIVIDED
+                    && instruction.op.is_elementwise()
+                    && uses.iter().map(|used| used.share).sum::<f32>() <= 1.001;
+                let is_cheap = !is_kept
+                    && (cost <= REPEATED_COST || is_asked_in_parts)
+                    && uses.len() <= MAX_USES;
                 uses.iter().all(suits) && (is_asked_once || is_cheap)
             }
         }
@@ -414,6 +425,13 @@ fn passed_on(computation: &Computation, id: InstructionId, position: usize, used
         root: used.root,
         path: hash((used.path, id, position)),
         is_repeated: used.is_repeated || repeats_operand(computation, instruction, position),
+        share: match instruction.op {
+            Op::Slice(_) => {
+                used.share * elements(instruction) as f32
+                    / elements(&computation[instruction.operands[0]]) as f32
+            }
+            _ => used.share,
+        },
         in_long_reduction: used.in_long_reduction || is_long,
         unrolling: if is_long { used.unrolling } else { used.unrolling.saturating_mul(length) },
         // These take more of the stack.
