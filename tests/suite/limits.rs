@@ -166,20 +166,23 @@ fn cancellation_stops_one_long_operation() {
     let operations = [
         "y = f32[2000,2000,2000,2000] broadcast(x), dimensions={0,2}; z = f32[2000,2000,2000,2000] broadcast(x), dimensions={3,1}; \
          p = maximum(y, z); ROOT r = f32[] reduce(p, zero), dimensions={0,1,2,3}, to_apply=add",
+        "y = f32[2000,2000,2000,2000] broadcast(x), dimensions={0,2}; \
+         ROOT r = f32[] reduce(y, zero), dimensions={0,1,2,3}, to_apply=in_order",
         "ROOT r = reduce-window(x, zero), window={size=1900x1900 pad=900_900x900_900}, to_apply=add",
         "y = f32[1,2000,2000,1] reshape(x); k = f32[2000,2000,1,1] reshape(x); \
          ROOT r = convolution(y, k), window={size=2000x2000 pad=500_500x500_500}, dim_labels=b01f_01io->b01f",
     ];
-    // The interpreter has no room for the first one's operands.
+    // The interpreter has no room for the first two's operands.
     let runs = operations.iter().enumerate().flat_map(|(number, operation)| {
         backends()
             .into_iter()
-            .take(if number == 0 { 1 } else { 2 })
+            .take(if number < 2 { 1 } else { 2 })
             .map(move |options| (operation, options))
     });
     for (operation, options) in runs {
         let text =
-            "add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = add(a, b)\n}\n"
+            "add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = add(a, b)\n}\n\
+             in_order {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = subtract(b, a)\n}\n"
                 .to_owned()
                 + &entry(&format!(
                     "x = f32[2000,2000] custom-call(), custom_call_target=\"begin\"; zero = f32[] constant(0); {operation}"

@@ -6,6 +6,7 @@ mod generated;
 mod generator;
 mod guest;
 mod lapack;
+mod large_arrays;
 mod layers;
 mod limits;
 mod plans;

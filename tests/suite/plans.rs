@@ -19,7 +19,7 @@ const SOFTMAX: &str = "ENTRY softmax {
     ROOT y = divide(e, totals)
 }";
 
-fn module(text: &str) -> HloModule {
+pub fn module(text: &str) -> HloModule {
     HloModule::parse(&format!("{REDUCERS}\n{text}")).unwrap()
 }
 
@@ -28,7 +28,7 @@ fn stage(text: &str, stage: Stage) -> String {
 }
 
 /// The first word of each step of the plan, with a dot for each level of nesting.
-fn steps(text: &str) -> Vec<String> {
+pub fn steps(text: &str) -> Vec<String> {
     let step = |line: &str| {
         let depth = (line.len() - line.trim_start().len()) / 2;
         ".".repeat(depth) + line.split_whitespace().next().unwrap()
@@ -36,14 +36,14 @@ fn steps(text: &str) -> Vec<String> {
     stage(text, Stage::Plan).lines().skip(1).map(step).collect()
 }
 
-/// A hundred steps on a state of `shape`. The body makes `next` from `x` and the counter `i`.
-fn loop_over(shape: &str, body: &str) -> String {
+/// A loop on a state of `shape`. The body makes `next` from `x` and the counter `i`.
+pub fn loop_over(shape: &str, trips: usize, body: &str) -> String {
     let state = format!("(s32[], {shape})");
     format!(
         "more {{
             state = {state} parameter(0)
             i = get-tuple-element(state), index=0
-            ROOT more = compare(i, s32[] constant(100)), direction=LT
+            ROOT more = compare(i, s32[] constant({trips})), direction=LT
         }}
         step {{
             state = {state} parameter(0)
@@ -96,7 +96,7 @@ fn long_rows_of_odd_length_fill_whole_vectors() {
 #[test]
 fn small_state_stays_in_registers() {
     let steps =
-        steps(&loop_over("f64[3]", "r = reverse(x), dimensions={0}  next = multiply(x, r)"));
+        steps(&loop_over("f64[3]", 100, "r = reverse(x), dimensions={0}  next = multiply(x, r)"));
     assert!(steps.iter().filter(|step| step.starts_with('.')).all(|step| step == ".scalar"));
 }
 
@@ -109,7 +109,7 @@ fn large_state_is_not_copied_in_a_loop() {
          next = dynamic-update-slice(x, changed, i)",
     ];
     for body in bodies {
-        let text = loop_over("f32[100000]", body);
+        let text = loop_over("f32[100000]", 100, body);
         assert!(!steps(&text).contains(&".copy".to_owned()), "{body}");
         assert!(compile(module(&text), &CompileOptions::new()).unwrap().scratch_bytes() < 1024);
     }
@@ -125,7 +125,7 @@ fn a_branch_updates_large_state_in_place() {
         }";
     let body = "late = compare(i, s32[] constant(50)), direction=GT
         next = conditional(late, x, x), true_computation=change, false_computation=keep";
-    let steps = steps(&format!("{branches}\n{}", loop_over("f32[100000]", body)));
+    let steps = steps(&format!("{branches}\n{}", loop_over("f32[100000]", 100, body)));
     assert!(!steps.iter().any(|step| step.ends_with(".copy")), "{steps:?}");
 }
 
@@ -137,7 +137,7 @@ fn long_scalar_code_is_split_into_functions_that_agree() {
         writeln!(body, "y{n} = multiply(x{n}, x{n})  x{} = subtract(y{n}, x{earlier})", n + 1)
             .unwrap();
     }
-    let text = loop_over("u32[]", &(body + "next = copy(x3000)"));
+    let text = loop_over("u32[]", 100, &(body + "next = copy(x3000)"));
     assert!(steps(&text).contains(&".function".to_owned()));
 
     let step = |x: u32, _| {

@@ -55,7 +55,7 @@ enum Kind {
 }
 
 /// One way in which a kernel asks for an instruction's elements.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 struct Use {
     root: InstructionId,
     /// Identifies the data movements between the root and the instruction. Zero if there are none.

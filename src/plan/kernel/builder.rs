@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Bounds, Index, Nest, NodeId, NodeIds, Operation, Source};
+use super::{Bounds, Index, Nest, NodeId, NodeIds, Operation, Source, gcd};
 use crate::hlo::Op;
 use crate::literal::ArrayLiteral;
 use crate::shape::{ElementType, row_major_strides};
@@ -50,11 +50,35 @@ impl NestBuilder {
                 rest.terms.push((node, coefficient));
             }
         }
+        if let Some((factor, coarse)) = self.in_coarser_steps(&rest, divisor) {
+            return whole + &self.quotient(&coarse, divisor / factor);
+        }
         let bounds = self.nest.bounds(&rest);
         let least = bounds.low.div_euclid(divisor);
         let bounds = Bounds { low: 0, high: bounds.high.div_euclid(divisor) - least };
         let rest = rest + -least * divisor;
         whole + least + &self.index_node(Operation::Quotient(rest, divisor), bounds)
+    }
+
+    /// A factor of `divisor`, and `index` divided by it, if the terms that it does not divide are too
+    /// small to matter. So the image that a pixel is in depends on its row, and not on its column.
+    fn in_coarser_steps(&self, index: &Index, divisor: i64) -> Option<(i64, Index)> {
+        let mut steps: Vec<_> = index.terms.iter().map(|term| term.1.unsigned_abs()).collect();
+        steps.sort_unstable();
+        let mut factors = steps.into_iter().rev().scan(divisor as u64, |factor, step| {
+            *factor = gcd(*factor, step);
+            Some(*factor as i64).filter(|&factor| factor > 1)
+        });
+        factors.find_map(|factor| {
+            let (mut coarse, mut fine) = (Index::default(), index.clone());
+            fine.terms.retain(|&mut (node, step)| {
+                coarse.terms.extend((step % factor == 0).then_some((node, step / factor)));
+                step % factor != 0
+            });
+            let Bounds { low, high } = self.nest.bounds(&fine);
+            let [low, high] = [low, high].map(|bound| bound.div_euclid(factor));
+            (low == high).then(|| (factor, coarse + low))
+        })
     }
 
     /// The nearest position along a dimension of this size.
