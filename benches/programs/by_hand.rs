@@ -154,16 +154,18 @@ fn matrix<const R: usize>(columns: usize, element: impl Fn(usize, usize) -> f64)
     from_fn(|i| from_fn(|j| if j < columns { element(i, j) } else { 0.0 }))
 }
 
-/// `a b + sum`.
+/// `a b + sum`. With the lanes outermost, the compiler makes each row a vector.
 #[inline(always)]
 fn product<const R: usize, const K: usize>(
     a: &[Row; R],
     b: &[Row; K],
     mut sum: [Row; R],
 ) -> [Row; R] {
-    for row in 0..R {
-        for (&scale, &other) in a[row].iter().zip(b) {
-            sum[row] = scaled_sum(scale, other, sum[row]);
+    for lane in 0..8 {
+        for row in 0..R {
+            for k in 0..K {
+                sum[row][lane] = a[row][k].mul_add(b[k][lane], sum[row][lane]);
+            }
         }
     }
     sum
