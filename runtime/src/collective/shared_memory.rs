@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::{Aborted, Exchange, Progress, Transport};
 
-/// About what parking and waking a thread costs.
-const SPIN: Duration = Duration::from_micros(30);
+/// Well over what waking a thread costs. Otherwise a device that parks comes late to the next
+/// exchange, its peer parks in turn, and neither ever catches up.
+const SPIN: Duration = Duration::from_micros(300);
 
 /// Connects a range of devices in this process. It ignores messages to and from any others.
 pub struct SharedMemory {
