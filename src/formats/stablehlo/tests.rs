@@ -163,3 +163,9 @@ fn limits_hold_on_a_small_stack() {
     });
     thread.unwrap().join().unwrap();
 }
+
+#[test]
+fn a_blank_line_may_come_before_an_alias() {
+    let text = format!("!a = tensor<f32>\n\n!b = !a\n  \n#c = 1\n{}", function("!b", ""));
+    assert!(HloModule::parse(&text).unwrap().to_string().contains("f32[] parameter(0)"));
+}

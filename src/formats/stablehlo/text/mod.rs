@@ -77,8 +77,8 @@ impl<'a> Parser<'a> {
             let mut scanner = self.scanner.at(start + indent);
             start += line.len();
             let sigil = scanner.adjacent();
-            if matches!(sigil, b'#' | b'!') {
-                if let Some((name, definition)) = line[indent + 1..].split_once('=') {
+            if let Some(alias) = line[indent..].strip_prefix(['#', '!']) {
+                if let Some((name, definition)) = alias.split_once('=') {
                     self.aliases
                         .insert((sigil, name.trim_end()), Alias::Unread(start - definition.len()));
                 }
