@@ -4,9 +4,12 @@
 pub mod generator;
 #[path = "../../tests/suite/support/mod.rs"]
 pub mod support;
+mod words;
 
 use hlojit::HloModule;
 use libfuzzer_sys::Corpus;
+
+pub use self::words::mutate_words;
 
 /// A form of module, which the library tells by how a file opens.
 #[derive(Clone, Copy)]

@@ -12,6 +12,8 @@ use super::value::{Trust, TypeFacts, Value, braces, list, shape_text};
 pub struct Scope {
     /// The values that later steps may use.
     pub pool: Vec<Value>,
+    /// The value that the next step must work on.
+    pub next_pick: Option<Value>,
     /// How many computations it is inside.
     pub depth: usize,
     /// The counter, if it is a loop's body.

@@ -38,7 +38,7 @@ impl Builder<'_> {
         let latest = self.scope.pool[self.scope.pool.len() - 1].clone();
         let next = |(position, old): (usize, &Value)| {
             self.choose.next_step();
-            let new = match self.choose.below(8) {
+            let new = match self.choose.below(9) {
                 0 | 1 if position == 0 => {
                     let fitted = self.fitted(&latest, &old.dims);
                     let other = self.converted(&fitted, old.ty);
@@ -47,6 +47,10 @@ impl Builder<'_> {
                 0 | 2 | 3 if old.rank() > 0 => Some(self.updated(old)),
                 4 if old.rank() > 0 => self.scattered(old),
                 5 => None,
+                8 if old.rank() > 0 => {
+                    let other = self.displaced(old);
+                    self.combined(old, &other)
+                }
                 6 => Some(self.operand(old.ty, &old.dims)),
                 _ => {
                     let other = self.operand(old.ty, &old.dims);
@@ -60,10 +64,11 @@ impl Builder<'_> {
         state.iter().enumerate().map(next).collect()
     }
 
-    /// Offers all of `results` to later steps, and the first most.
+    /// Offers the first of `results` to later steps, and some of the others. The rest are dead.
     pub fn offer(&mut self, mut results: Vec<Value>) -> Option<Value> {
         results.reverse();
         let first = results.pop();
+        results.retain(|_| !self.choose.one_in(2));
         self.scope.pool.extend(results);
         first
     }
@@ -89,8 +94,11 @@ impl Builder<'_> {
         let most = self.most_iterations(self.scope.depth);
         let (first, stride) = (self.choose.pick(&[0, 0, 1, 5]), self.choose.pick(&[1, 1, 1, 2, 7]));
         let limit = first + self.choose.pick(&[3, 2, 1, 0, most, most - 1]);
+        let counts_down = ty.is_signed() && self.choose.one_in(3);
+        let (first, limit, stride) =
+            if counts_down { (limit, first, -stride) } else { (first, limit, stride) };
         values.push(self.splat(ty, &[], first));
-        values.push(match self.choose.one_in(3) {
+        values.push(match !counts_down && self.choose.one_in(3) {
             true => {
                 let any = self.operand(ty, &[]);
                 self.tamed(&any, most as f64)
@@ -100,8 +108,8 @@ impl Builder<'_> {
         invariants.extend([(); 2].map(|()| like(ty, &[], Trust::BITS)));
         let (shape, carried) = (tuple_text(&invariants), values.len() - 2);
 
-        let (direction, has_constant_limit) =
-            (self.choose.pick(&["LT", "LT", "LE"]), !self.choose.one_in(2));
+        let direction = self.choose.pick(if counts_down { &["GE", "GT"] } else { &["LT", "LE"] });
+        let has_constant_limit = !self.choose.one_in(3);
         let may_stop_early = self.choose.one_in(5);
         let condition = self.computation(|this| {
             let tuple = this.parameter(shape.clone());

@@ -124,9 +124,7 @@ impl Builder<'_> {
             // Devices would race for the history.
             0 | 1 if !self.program.is_replicated() => {
                 let x = self.converted(&x, S32);
-                let attributes =
-                    r#"custom_call_target="history", custom_call_has_side_effect=true"#;
-                Some(self.op((S32, &[], Trust::BITS), "custom-call", &[&x], attributes))
+                Some(self.history(&x))
             }
             2 => {
                 let target = self.choose.pick(&["Sharding", "LayoutConstraint", "MoveToHost"]);
@@ -137,7 +135,12 @@ impl Builder<'_> {
         }
     }
 
-    fn mirrored(&mut self, x: Value) -> Option<Value> {
+    pub fn history(&mut self, x: &Value) -> Value {
+        let attributes = r#"custom_call_target="history", custom_call_has_side_effect=true"#;
+        self.op((S32, &[], Trust::BITS), "custom-call", &[x], attributes)
+    }
+
+    pub fn mirrored(&mut self, x: Value) -> Option<Value> {
         let mut operands = vec![x];
         if self.choose.one_in(3) {
             operands.push(self.pick());

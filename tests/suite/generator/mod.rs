@@ -14,6 +14,7 @@ mod effects;
 mod elementwise;
 mod idioms;
 mod indexing;
+mod motifs;
 mod movement;
 mod networks;
 mod operands;
@@ -24,7 +25,8 @@ mod shrink;
 mod value;
 
 use self::builder::{Builder, Scope};
-use self::choices::{Choices, Random, STEP_BYTES};
+pub use self::choices::Random;
+use self::choices::{Choices, STEP_BYTES};
 pub use self::differential::{Finding, compare};
 pub use self::program::Program;
 pub use self::shrink::shrink;
@@ -93,13 +95,18 @@ const STEPS: [(usize, Step); 46] = [
     (3, |b| b.dynamic_size()),
 ];
 
+/// Every program may take these, in its entry.
+const MOTIFS: [(usize, Step); 3] =
+    [(10, |b| b.chain_of_moves()), (7, |b| b.accumulation()), (1, |b| b.long_reduction())];
+
 impl Builder<'_> {
     fn take_steps(&mut self, count: usize) {
         for _ in 0..count {
             if !self.choose.next_step() {
                 break;
             }
-            let step = self.choose.weighted(&self.steps);
+            let is_motif = self.scope.depth == 0 && self.choose.one_in(8);
+            let step = self.choose.weighted(if is_motif { &MOTIFS[..] } else { &self.steps });
             let value = step(self);
             self.scope.pool.extend(value);
         }

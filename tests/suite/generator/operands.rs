@@ -25,6 +25,9 @@ impl Builder<'_> {
 
     /// Mostly one of the latest values, which makes chains.
     pub fn pick(&mut self) -> Value {
+        if let Some(value) = self.scope.next_pick.take() {
+            return value;
+        }
         let count = self.scope.pool.len();
         if count == 0 || self.choose.one_in(12) {
             let (ty, dims) = (self.any_type(), self.any_dims());

@@ -1,0 +1,133 @@
+//! Steps that aim at one part of the compiler each, where steps drawn at random would seldom meet.
+
+use hlojit::ElementType::*;
+
+use super::Step;
+use super::builder::{Builder, like};
+use super::data::Data;
+use super::value::{Trust, Value, braces, list};
+
+/// The simplifier has a rule for most pairs of these.
+const MOVES: [(usize, Step); 10] = [
+    (4, |b| b.any_transpose()),
+    (4, |b| b.strided_slice()),
+    (2, |b| b.any_reshape()),
+    (2, |b| b.any_broadcast()),
+    (2, |b| b.pad()),
+    (2, |b| b.reverse()),
+    (1, |b| b.concatenate()),
+    (1, |b| b.split_and_join()),
+    (1, |b| b.dynamic_slice()),
+    (1, |b| b.slice()),
+];
+
+impl Builder<'_> {
+    /// Moves of one or two kinds, each on the last one's result, on elements that mostly differ.
+    pub fn chain_of_moves(&mut self) -> Option<Value> {
+        // Equal sizes let dimensions be mixed up without the verifier noticing.
+        let shapes: [&[usize]; 8] =
+            [&[4; 3], &[3; 4], &[9; 2], &[5; 3], &[40], &[3, 1, 14], &[12, 7], &[2, 5, 6]];
+        let dims = self.choose.pick(&shapes);
+        let mut x = self.input(S32, dims, Data::Between(-999, 999));
+        let kinds = [(); 2].map(|()| self.choose.weighted(&MOVES));
+        let elements = std::mem::replace(&mut self.elements, 300);
+        for _ in 0..self.choose.between(2, 4) {
+            self.scope.next_pick = Some(x.clone());
+            x = kinds[usize::from(self.choose.one_in(3))](self).unwrap_or(x);
+        }
+        self.elements = elements;
+        self.output(x.clone());
+        self.fits(&x.dims).then_some(x)
+    }
+
+    fn strided_slice(&mut self) -> Option<Value> {
+        let x = self.pick_array();
+        let range = |&size: &usize| {
+            let (start, stride) = (self.choose.below(size.min(3)), self.choose.between(1, 2));
+            ((size - start).div_ceil(stride), format!("[{start}:{size}:{stride}]"))
+        };
+        let (dims, ranges): (Vec<_>, Vec<_>) = x.dims.iter().map(range).unzip();
+        Some(self.moved(&dims, "slice", &[&x], &format!("slice={{{}}}", list(ranges, ", "))))
+    }
+
+    /// The same elements at other places, so that a kernel cannot overwrite `x` as it reads it.
+    pub fn displaced(&mut self, x: &Value) -> Value {
+        let along = self.choose.below(x.rank());
+        let twin = (0..x.rank()).find(|&other| other != along && x.dims[other] == x.dims[along]);
+        match (self.choose.below(3), twin) {
+            (0, Some(twin)) => {
+                let mut order = Vec::from_iter(0..x.rank());
+                order.swap(along, twin);
+                self.transposed(x, &order)
+            }
+            (1, _) if x.dims[along] > 0 => {
+                let shift = self.choose.pick(&["1_-1", "-1_1"]);
+                let edges = (0..x.rank()).map(|d| if d == along { shift } else { "0_0" });
+                let zero = self.splat(x.ty, &[], 0);
+                self.moved(&x.dims, "pad", &[x, &zero], &format!("padding={}", list(edges, "x")))
+            }
+            _ => self.moved(&x.dims, "reverse", &[x], &format!("dimensions={}", braces(&[along]))),
+        }
+    }
+
+    /// A loop that adds up neighbours, its counter, a value from outside, or the result of an effect.
+    pub fn accumulation(&mut self) -> Option<Value> {
+        let rank = self.choose.between(1, 2);
+        let dims = self.choose.dims(rank, self.elements.min(40_000));
+        let [total, step] = [(); 2].map(|()| self.input(S32, &dims, Data::Between(-99, 99)));
+        // Unlike an argument, a computed value has memory that the loop's temporaries could take.
+        let step = self.combined_by("multiply", &step, &total)?;
+        let invariants = vec![like(S32, &dims, Trust::BITS); 2];
+        let total = self.looped(vec![total, step], invariants, |this, state| {
+            let mut total = state[0].clone();
+            for _ in 0..this.choose.between(1, 4) {
+                let term = match this.choose.below(9) {
+                    0 | 1 => this.displaced(&total),
+                    2 | 5 => state[1].clone(),
+                    // Nothing fuses through a call, so its operand and its result take memory.
+                    6 | 7 => this.mirrored(total.clone()).unwrap_or(total.clone()),
+                    3 => this.scope.counter.clone().expect("this is a loop's body"),
+                    4 => this.unrepeatable(),
+                    _ => this.normalized(total.clone(), &[0]).unwrap_or(total.clone()),
+                };
+                let term = this.converted(&term, S32);
+                let term = this.fitted(&term, &dims);
+                total = this.each("add", &[&total, &term], Trust::BITS);
+            }
+            vec![total, state[1].clone()]
+        })?;
+        self.output(total.clone());
+        Some(total)
+    }
+
+    /// A scalar that differs each time, though its operands are constants.
+    fn unrepeatable(&mut self) -> Value {
+        let [least, limit] = [0, 1000].map(|number| self.splat(S32, &[], number));
+        if self.program.is_replicated() || self.choose.one_in(2) {
+            return self.moved(&[], "rng", &[&least, &limit], "distribution=rng_uniform");
+        }
+        self.history(&limit)
+    }
+
+    /// A reduction that is long enough to be split into parts, whatever the program's other sizes.
+    pub fn long_reduction(&mut self) -> Option<Value> {
+        let width = self.choose.pick(&[1, 1, 3, 17, 256, 300]);
+        let length = self.choose.between(132_000, 150_000) / width;
+        let ty = self.choose.pick(&[S32, F32]);
+        let matrix = self.input(ty, &[length, width], Data::Between(-3, 3));
+        let result = if self.choose.one_in(3) {
+            let vector = self.input(ty, &[length], Data::Between(-3, 3));
+            let attributes = "lhs_contracting_dims={0}, rhs_contracting_dims={0}";
+            self.op(
+                (ty, &[width], Trust::sum(9.0 * length as f64)),
+                "dot",
+                &[&vector, &matrix],
+                attributes,
+            )
+        } else {
+            let dimensions = if self.choose.one_in(3) { &[0, 1][..] } else { &[0] };
+            self.reduced(&matrix, dimensions)
+        };
+        self.output(result)
+    }
+}
