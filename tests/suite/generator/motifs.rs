@@ -70,34 +70,50 @@ impl Builder<'_> {
         }
     }
 
-    /// A loop that adds up neighbours, its counter, a value from outside, or the result of an effect.
+    /// A loop that adds to an array, and whose other results are dead.
     pub fn accumulation(&mut self) -> Option<Value> {
-        let rank = self.choose.between(1, 2);
-        let dims = self.choose.dims(rank, self.elements.min(40_000));
+        // The greater size makes pipelines of several tiles.
+        let (rank, elements) =
+            self.choose.weighted(&[(1, (1, 60)), (2, (2, 60)), (1, (2, 30_000))]);
+        let dims = self.choose.dims(rank, elements);
         let [total, step] = [(); 2].map(|()| self.input(S32, &dims, Data::Between(-99, 99)));
         // Unlike an argument, a computed value has memory that the loop's temporaries could take.
         let step = self.combined_by("multiply", &step, &total)?;
-        let invariants = vec![like(S32, &dims, Trust::BITS); 2];
+        let (invariants, offered) = (vec![like(S32, &dims, Trust::BITS); 2], self.scope.pool.len());
+        let elements = std::mem::replace(&mut self.elements, elements);
         let total = self.looped(vec![total, step], invariants, |this, state| {
             let mut total = state[0].clone();
-            for _ in 0..this.choose.between(1, 4) {
-                let term = match this.choose.below(9) {
-                    0 | 1 => this.displaced(&total),
-                    2 | 5 => state[1].clone(),
-                    // Nothing fuses through a call, so its operand and its result take memory.
-                    6 | 7 => this.mirrored(total.clone()).unwrap_or(total.clone()),
-                    3 => this.scope.counter.clone().expect("this is a loop's body"),
-                    4 => this.unrepeatable(),
-                    _ => this.normalized(total.clone(), &[0]).unwrap_or(total.clone()),
-                };
+            if this.choose.one_in(2) {
+                total = this.each("add", &[&total, &state[1]], Trust::BITS);
+            }
+            for _ in 0..this.choose.between(1, 2) {
+                let term = this.term(&total);
                 let term = this.converted(&term, S32);
                 let term = this.fitted(&term, &dims);
                 total = this.each("add", &[&total, &term], Trust::BITS);
             }
             vec![total, state[1].clone()]
-        })?;
-        self.output(total.clone());
-        Some(total)
+        });
+        self.elements = elements;
+        self.scope.pool.truncate(offered);
+        self.output(total?)
+    }
+
+    /// Something for a loop's body to add to `total`.
+    fn term(&mut self, total: &Value) -> Value {
+        match self.choose.below(8) {
+            0 => self.scope.counter.clone().expect("this is a loop's body"),
+            1 => self.unrepeatable(),
+            2 => self.displaced(total),
+            // Nothing fuses through a call, so its operand and its result take memory.
+            3 | 4 => self.mirrored(total.clone()).unwrap_or(total.clone()),
+            // One stage of a pipeline reads other rows, and the next overwrites its own.
+            _ => {
+                let (moved, last) = (self.displaced(total), total.rank() - 1);
+                let rows = self.reduced(&moved, &[last]);
+                self.broadcast(&rows, &total.dims, &Vec::from_iter(0..last))
+            }
+        }
     }
 
     /// A scalar that differs each time, though its operands are constants.
