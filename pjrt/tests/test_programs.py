@@ -1,0 +1,90 @@
+"""Programs that need the package's lowering rules, errors, and threads."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.linalg
+from jax.scipy import linalg as jax_linalg
+
+MATRIX = np.random.default_rng(0).normal(size=(5, 5))
+POSITIVE = MATRIX @ MATRIX.T + np.eye(5)
+
+# Each takes a NumPy-like module and a scipy.linalg-like one. Signs and orders are left out.
+FACTORIZATIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "solve": lambda xp, _: xp.linalg.solve(MATRIX, POSITIVE),
+    "cholesky": lambda xp, _: xp.linalg.cholesky(POSITIVE),
+    "qr": lambda xp, _: xp.linalg.qr(MATRIX)[1],
+    "eigh": lambda xp, _: abs(xp.linalg.eigh(POSITIVE)[1]),
+    "svd": lambda xp, _: xp.linalg.pinv(MATRIX[:3]),
+    "eig": lambda xp, _: xp.sort(abs(xp.linalg.eigvals(MATRIX))),
+    "schur": lambda xp, linalg: xp.sort(xp.diag(linalg.schur(POSITIVE)[0])),
+    "hessenberg": lambda _, linalg: linalg.hessenberg(MATRIX),
+}
+
+
+@pytest.mark.parametrize("name", FACTORIZATIONS)
+def test_linear_algebra_agrees_with_numpy(name: str) -> None:
+    result = jax.jit(lambda: FACTORIZATIONS[name](jnp, jax_linalg))()
+    np.testing.assert_allclose(result, FACTORIZATIONS[name](np, scipy.linalg), atol=1e-10)
+
+
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_random_numbers_are_those_of_the_cpu_back_end(generator: str) -> None:
+    @jax.jit
+    def draw(seed: int) -> jax.Array:
+        return jax.random.bits(jax.random.split(jax.random.key(seed, impl=generator))[1], (9,))
+
+    ours = draw(3)
+    with jax.default_device(jax.devices("cpu")[0]):
+        theirs = draw(3)
+    assert (ours.device.platform, theirs.device.platform) == ("hlojit", "cpu")
+    assert ours.tolist() == theirs.tolist()
+
+
+def test_a_gradient_through_a_loop_with_a_committed_argument() -> None:
+    def power(x: jax.Array) -> jax.Array:
+        return jax.lax.scan(lambda product, _: (product * x, None), x, length=4)[0]
+
+    assert jax.jit(jax.grad(power))(jax.device_put(2.0, jax.devices()[0])) == 80
+
+
+def test_a_program_may_have_no_arguments_or_no_results() -> None:
+    assert jax.jit(lambda: 7)() == 7
+    assert jax.jit(lambda x: (), keep_unused=True)(1) == ()
+
+
+def test_memory_analysis_counts_the_arguments_and_results() -> None:
+    x = np.zeros(100, np.float32)
+    lowered = jax.jit(lambda a, b: (a + b, b.sum()), donate_argnums=0).lower(x, x)
+    use = lowered.compile().memory_analysis()
+    assert use is not None
+    sizes = use.argument_size_in_bytes, use.output_size_in_bytes, use.alias_size_in_bytes
+    assert sizes == (800, 404, 400)
+
+
+def test_errors_reach_python_with_their_code_and_message() -> None:
+    missing = jax.ffi.ffi_call("no_such_function", jax.ShapeDtypeStruct((), np.float32))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="NOT_FOUND.*no_such_function"):
+        missing(1.0)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="RESOURCE_EXHAUSTED.*cannot allocate"):
+        jnp.zeros(1 << 47, np.uint8)
+    assert jnp.add(1, 2) == 3
+
+
+def test_threads_compile_run_and_donate_at_once() -> None:
+    shared = jnp.ones(1 << 16)
+    step = jax.jit(lambda total, x: total + x, donate_argnums=0)
+
+    def work(number: int) -> float:
+        total = jax.jit(lambda x: x * number)(shared)
+        for _ in range(100):
+            total = step(total, shared)
+        return float(np.asarray(total).mean())
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(work, range(16))) == [100 + number for number in range(16)]
