@@ -64,7 +64,9 @@ fn map_kernels(module: &HloModule, numbers: &mut KernelNumbers) -> KernelMap {
                 Op::Parameter(_) | Op::Constant(_) | Op::Tuple | Op::GetTupleElement(_)
             ) {
                 let work = Work::of(module, &module[id], instruction);
-                let bytes = work.bytes_written + work.bytes_read.iter().sum::<f64>();
+                let reads: FxHashMap<_, _> =
+                    instruction.operands.iter().zip(work.bytes_read).collect();
+                let bytes = work.bytes_written + reads.values().sum::<f64>();
                 let (number, inside) = (kernels.len(), inside.cloned());
                 let kernel = KernelInfo::new(op.opcode(), work.operations, bytes);
                 numbers.insert((id, position), number);

@@ -89,7 +89,7 @@ fn kernels_in_loops_and_branches_have_their_own_rows() {
         let product = row(&profile, "product");
         assert_eq!((product.calls(), product.enclosing_loop()), (7, Some("scan")));
         assert_eq!(product.flops(), 7.0 * 2.0 * 128f64.powi(3));
-        assert_eq!(product.bytes(), 7.0 * 3.0 * 4.0 * 128f64.powi(2));
+        assert_eq!(product.bytes(), 7.0 * 2.0 * 4.0 * 128f64.powi(2));
         assert_eq!(product.source_lines(), [(r#"C:\a "b"\model.py"#, 12)]);
         assert!(!product.is_estimate() && product.seconds() > 0.0);
         assert_eq!((row(&profile, "squashed").calls(), row(&profile, "go").calls()), (3, 8));
