@@ -197,6 +197,14 @@ pub(super) fn reconcile(
                 *array = resized(array, dims)?;
             }
         }
+        // XLA adds the padding's zeros too, so one live term does not keep the sign of a zero.
+        if let Op::Dot(dot) = &instruction.op {
+            for (side, summed) in [&dot.lhs_contracting, &dot.rhs_contracting].iter().enumerate() {
+                let dims = &mut sizes.live[side];
+                summed.iter().for_each(|&d| dims[d] = dims[d].max(sizes.bounds[side][d].min(2)));
+                operands[side] = resized(expect_array(&operands[side]), dims)?.into();
+            }
+        }
     }
     let from = || computation[instruction.operands[0]].array();
     let value = match instruction.op {
