@@ -84,7 +84,9 @@ fn a_program_with_a_wrong_number_compiles_or_is_refused() {
 
 #[test]
 fn a_failure_shrinks_to_a_few_lines() {
-    let mut has_a_pad = |program: &Program| program.text().contains(" pad(");
+    // Only the entry's instructions can be dropped one by one.
+    let mut has_a_pad =
+        |program: &Program| program.text().split_once("ENTRY").unwrap().1.contains(" pad(");
     let long = |program: &Program| program.text().lines().count() > 80;
     let mut programs = (0..).map(seeded_bytes);
     let bytes =

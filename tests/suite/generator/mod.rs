@@ -14,6 +14,7 @@ mod effects;
 mod elementwise;
 mod idioms;
 mod indexing;
+mod large;
 mod motifs;
 mod movement;
 mod networks;
@@ -96,8 +97,16 @@ const STEPS: [(usize, Step); 46] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 3] =
-    [(10, |b| b.chain_of_moves()), (7, |b| b.accumulation()), (1, |b| b.long_reduction())];
+const MOTIFS: [(usize, Step); 8] = [
+    (40, |b| b.chain_of_moves()),
+    (40, |b| b.accumulation()),
+    (4, |b| b.first_extreme()),
+    (4, |b| b.wide_transpose()),
+    (3, |b| b.stencil()),
+    (3, |b| b.thin_product()),
+    (3, |b| b.long_reduction()),
+    (2, |b| b.tall_layers()),
+];
 
 impl Builder<'_> {
     fn take_steps(&mut self, count: usize) {

@@ -79,9 +79,8 @@ impl Builder<'_> {
         let [total, step] = [(); 2].map(|()| self.input(S32, &dims, Data::Between(-99, 99)));
         // Unlike an argument, a computed value has memory that the loop's temporaries could take.
         let step = self.combined_by("multiply", &step, &total)?;
-        let (invariants, offered) = (vec![like(S32, &dims, Trust::BITS); 2], self.scope.pool.len());
-        let elements = std::mem::replace(&mut self.elements, elements);
-        let total = self.looped(vec![total, step], invariants, |this, state| {
+        let invariants = vec![like(S32, &dims, Trust::BITS); 2];
+        let body = |this: &mut Self, state: &[Value]| {
             let mut total = state[0].clone();
             if this.choose.one_in(2) {
                 total = this.each("add", &[&total, &state[1]], Trust::BITS);
@@ -92,11 +91,14 @@ impl Builder<'_> {
                 let term = this.fitted(&term, &dims);
                 total = this.each("add", &[&total, &term], Trust::BITS);
             }
-            vec![total, state[1].clone()]
-        });
-        self.elements = elements;
-        self.scope.pool.truncate(offered);
-        self.output(total?)
+            // A state that rotates has its buffers swapped.
+            match this.choose.below(6) {
+                4 => vec![total, state[0].clone()],
+                5 => vec![state[1].clone(), total],
+                _ => vec![total, state[1].clone()],
+            }
+        };
+        self.at_size(elements, |this| this.looped(vec![total, step], invariants, body))
     }
 
     /// Something for a loop's body to add to `total`.
@@ -123,27 +125,5 @@ impl Builder<'_> {
             return self.moved(&[], "rng", &[&least, &limit], "distribution=rng_uniform");
         }
         self.history(&limit)
-    }
-
-    /// A reduction that is long enough to be split into parts, whatever the program's other sizes.
-    pub fn long_reduction(&mut self) -> Option<Value> {
-        let width = self.choose.pick(&[1, 1, 3, 17, 256, 300]);
-        let length = self.choose.between(132_000, 150_000) / width;
-        let ty = self.choose.pick(&[S32, F32]);
-        let matrix = self.input(ty, &[length, width], Data::Between(-3, 3));
-        let result = if self.choose.one_in(3) {
-            let vector = self.input(ty, &[length], Data::Between(-3, 3));
-            let attributes = "lhs_contracting_dims={0}, rhs_contracting_dims={0}";
-            self.op(
-                (ty, &[width], Trust::sum(9.0 * length as f64)),
-                "dot",
-                &[&vector, &matrix],
-                attributes,
-            )
-        } else {
-            let dimensions = if self.choose.one_in(3) { &[0, 1][..] } else { &[0] };
-            self.reduced(&matrix, dimensions)
-        };
-        self.output(result)
     }
 }

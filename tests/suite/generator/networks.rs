@@ -62,7 +62,7 @@ impl Builder<'_> {
     }
 
     /// `x` times a matrix, which holds the features along `contracted`.
-    fn projected(&mut self, x: &Value, matrix: &Value, contracted: usize) -> Value {
+    pub fn projected(&mut self, x: &Value, matrix: &Value, contracted: usize) -> Value {
         let (last, mut dims) = (x.rank() - 1, x.dims.clone());
         dims[last] = matrix.dims[1 - contracted];
         let (x, matrix, ty, trust) = self.exact_factors(x, matrix, x.dims[last]);
