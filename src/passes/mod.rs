@@ -38,6 +38,7 @@ mod stencil_updates;
 mod tests;
 #[cfg(feature = "linalg")]
 mod tiny_linalg;
+mod turn_weights;
 
 pub(crate) use canonical_dot::{is_library_dot, routine_scalar};
 pub(crate) use cumulative::library_scan;
@@ -109,6 +110,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("canonical-dot", canonical_dot::run),
     ("canonical-convolution", canonical_convolution::run),
     ("canonical-sort", canonical_sort::run),
+    ("turn-weights", turn_weights::run),
     (SIMPLIFY, simplify::run),
     ("barriers", barriers::run),
     ("dead-state", dead_state::run),

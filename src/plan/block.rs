@@ -14,6 +14,9 @@ const SELECTED_ELEMENTS: usize = 4;
 /// How many steps back a kernel may go to join a pipeline.
 const JOINING_REACH: usize = 6;
 
+/// With more work for each element, a kernel that reads a larger array anywhere is not just slicing it.
+const SLICING_WORK: usize = 32;
+
 /// Keeps a pipeline's function short.
 const MAX_STAGES: usize = 12;
 
@@ -101,7 +104,7 @@ impl Block {
     ) {
         let joined = self
             .joinable(&operands)
-            .find_map(|at| Some((at, self.joining(at, &draft, &operands)?)));
+            .find_map(|at| Some((at, self.joining(at, &draft, &operands, values)?)));
         let (position, kernel) = joined.unwrap_or_else(|| {
             let has_independent_rows = draft.has_independent_rows();
             let tiled = (draft.work >= TILED_WORK).then(|| draft.with_best_rows()).flatten();
@@ -134,14 +137,23 @@ impl Block {
     }
 
     /// The kernel as a further stage of a pipeline, if it can be one and that saves traffic.
-    fn joining(&self, position: usize, draft: &Draft<'_>, operands: &Operands) -> Option<Kernel> {
+    fn joining(
+        &self,
+        position: usize,
+        draft: &Draft<'_>,
+        operands: &Operands,
+        values: &Values,
+    ) -> Option<Kernel> {
         let pipeline = self.open_pipeline(position)?;
         let is_handed_on = |input: &ValueId| self.is_written_by(*input, position);
+        // Kernels on slices of one large array, such as stacked coordinates, usually meet later.
+        let is_large = |input: &ValueId| values[*input].elements > draft.points();
         let is_shared = |input: &ValueId| {
             let reads_rows = |stage: &Stage| {
                 let mut reads = stage.inputs.iter().zip(&stage.kernel.readings);
-                reads
-                    .any(|(other, &reading)| *other == Some(*input) && reading != Reading::Anywhere)
+                reads.any(|(other, &reading)| {
+                    *other == Some(*input) && (reading != Reading::Anywhere || is_large(input))
+                })
             };
             is_handed_on(input) || pipeline.stages.iter().any(reads_rows)
         };
@@ -153,10 +165,10 @@ impl Block {
         for (input, &reading) in operands.inputs.iter().zip(&kernel.readings) {
             match reading {
                 Reading::Anywhere if is_handed_on(input) => return None,
-                Reading::SameOffset | Reading::SameRow => {
-                    shares_rows = shares_rows || is_shared(input)
-                }
-                _ => {}
+                Reading::Never => {}
+                Reading::Anywhere
+                    if !is_large(input) || kernel.work > SLICING_WORK * draft.points() => {}
+                _ => shares_rows = shares_rows || is_shared(input),
             }
         }
         shares_rows.then_some(kernel)

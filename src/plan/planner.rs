@@ -224,7 +224,12 @@ impl<'m, 's> Planner<'m, 's> {
         // A kernel would have to wait for scalar stores before it could load them as vectors.
         let is_from_registers = inputs.iter().any(|&id| self.values[id].is_in_registers())
             && inputs.iter().all(|&id| self.values[id].elements <= REGISTER_ELEMENTS);
-        let most_points = if is_from_registers { UNROLLED_POINTS / 2 } else { REGISTER_ELEMENTS };
+        // Nor does it pay to leave scalar code only to pick a few rows.
+        let only_picks = draft.arithmetic == 0
+            && inputs.iter().any(|&id| self.values[id].is_in_registers())
+            && draft.has_computed_offsets();
+        let most_points =
+            if is_from_registers || only_picks { UNROLLED_POINTS / 2 } else { REGISTER_ELEMENTS };
         let is_scalar = draft.points() <= most_points && draft.arithmetic <= SCALAR_WORK;
 
         let updated = body.updated_inputs();

@@ -91,10 +91,10 @@ fn a_band_does_not_overwrite_what_its_later_rows_read() {
     assert!(checked_steps(&text).iter().any(|step| step.ends_with("in")));
 }
 
-#[test]
-fn weights_are_packed_before_the_loop_that_uses_them() {
-    let state = "(s32[], f32[6,90], f32[90,90])";
-    let text = format!(
+/// Twelve steps, each of which multiplies its `rows` by the transpose of a square matrix twice.
+fn recurrence(rows: usize, width: usize) -> String {
+    let state = format!("(s32[], f32[{rows},{width}], f32[{width},{width}])");
+    format!(
         "more {{
             state = {state} parameter(0)
             i = get-tuple-element(state), index=0
@@ -112,12 +112,23 @@ fn weights_are_packed_before_the_loop_that_uses_them() {
             ROOT new = tuple(add(i, s32[] constant(1)), next, w)
         }}
         ENTRY main {{
-            x = f32[6,90] parameter(0)  w = f32[90,90] parameter(1)
+            x = f32[{rows},{width}] parameter(0)  w = f32[{width},{width}] parameter(1)
             end = while(tuple(s32[] constant(0), x, w)), condition=more, body=step
             ROOT y = get-tuple-element(end), index=1
         }}"
-    );
-    let steps = checked_steps(&text);
+    )
+}
+
+#[test]
+fn a_small_matrix_is_transposed_before_the_loop_that_reads_its_rows() {
+    let steps = checked_steps(&recurrence(2, 21));
+    let before = steps.iter().take_while(|step| *step != "while");
+    assert_eq!(before.filter(|step| *step == "kernel").count(), 1, "{steps:?}");
+}
+
+#[test]
+fn weights_are_packed_before_the_loop_that_uses_them() {
+    let steps = checked_steps(&recurrence(6, 90));
     assert_eq!((count(&steps, "pack"), count(&steps, ".pack")), (1, 0), "{steps:?}");
 }
 

@@ -3,6 +3,7 @@
 use super::loops::{parameter_slot, passes_through};
 use crate::hlo::{Computation, ComputationId, InstructionId as Id, Op};
 use crate::passes::rewriter::Rewriter;
+use crate::passes::turn_weights::turning_transpose;
 use crate::shape::ArrayShape;
 
 /// An array this small is kept for the whole loop even if it is made from less.
@@ -51,6 +52,9 @@ pub(super) fn choose(r: &Rewriter<'_>, body: ComputationId, is_entered: bool) ->
                 if inflates { inputs } else { bytes() }
             }),
         });
+    }
+    for transpose in body.instructions.iter().filter_map(|dot| turning_transpose(body, dot)) {
+        is_worth_moving[transpose.index()] = footprints[transpose.index()].is_some();
     }
     frontier(r, body, |id| is_worth_moving[id.index()])
 }

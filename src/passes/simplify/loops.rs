@@ -18,7 +18,7 @@ const MAX_UNROLLED_TRIPS: usize = 8;
 const MAX_UNROLLED_INSTRUCTIONS: usize = 512;
 
 /// The element of the parameter that an instruction reads, if that is what it does.
-pub(super) fn parameter_slot(callee: &Computation, id: Id) -> Option<usize> {
+pub(in crate::passes) fn parameter_slot(callee: &Computation, id: Id) -> Option<usize> {
     match callee[id].op {
         Op::GetTupleElement(slot) if callee[id].operands[0] == callee.parameters[0] => Some(slot),
         _ => None,
@@ -30,7 +30,7 @@ pub(super) fn result_at(callee: &Computation, index: usize) -> Id {
     callee[callee.root].operands[index]
 }
 
-pub(super) fn passes_through(body: &Computation, slot: usize) -> bool {
+pub(in crate::passes) fn passes_through(body: &Computation, slot: usize) -> bool {
     parameter_slot(body, result_at(body, slot)) == Some(slot)
 }
 

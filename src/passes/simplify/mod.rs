@@ -19,6 +19,7 @@ mod reductions;
 mod rotation;
 mod slices;
 
+pub(super) use loops::{parameter_slot, passes_through};
 use std::cell::{Cell, RefCell};
 use std::hash::{Hash, Hasher};
 

@@ -72,6 +72,14 @@ impl<'m> Draft<'m> {
         self.nest.combiner.is_none()
     }
 
+    /// Whether it loads at several offsets that come from data.
+    pub(super) fn has_computed_offsets(&self) -> bool {
+        let dependence = self.nest.dependence();
+        self.nest.iter().any(|(id, node)| {
+            matches!(node.operation, Operation::ClampedElement(_)) && dependence[id.index()] != 0
+        })
+    }
+
     /// The one nest of a kernel that is unrolled into scalar code.
     pub(super) fn into_nest(self) -> Nest {
         self.nest
