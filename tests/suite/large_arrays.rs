@@ -367,3 +367,18 @@ fn indices_past_two_to_the_31_are_right() {
     let marks = [0, LAST - (1 << 31) - 5, (1 << 31) + 6, LAST - 5, LAST].map(|at| updated[at]);
     assert_eq!(marks, [3, 7, 9, 1, 0]);
 }
+
+#[test]
+fn complex_numbers_are_loaded_and_stored_in_pairs() {
+    for (ty, part) in [("c64", "f32"), ("c128", "f64")] {
+        checked_steps(&format!(
+            "ENTRY main {{
+               a = {part}[37,45] parameter(0)  b = {part}[37,45] parameter(1)
+               z = complex(a, b)  w = add(z, complex(b, a))
+               turned = {ty}[45,37] transpose(w), dimensions={{1,0}}
+               backwards = {ty}[37,45] reverse(w), dimensions={{1}}
+               thinned = {ty}[37,23] slice(w), slice={{[0:37], [0:45:2]}}
+               ROOT all = tuple(w, turned, backwards, thinned, imag(w)) }}"
+        ));
+    }
+}

@@ -1,7 +1,5 @@
 //! Elements in buffers.
 
-use smallvec::SmallVec;
-
 use super::conversion::{from_code, to_code};
 use super::integer::extend;
 use super::{Element, lane_of};
@@ -32,10 +30,6 @@ fn is_coded(ty: ElementType) -> bool {
 /// The bytes from a complex number to its imaginary part.
 fn imaginary_offset(ty: ElementType) -> Option<i64> {
     ty.is_complex().then_some(ty.byte_size() as i64 / 2)
-}
-
-fn shifted(offsets: &[Option<i64>], bytes: i64) -> SmallVec<[Option<i64>; 16]> {
-    offsets.iter().map(|offset| offset.map(|offset| offset + bytes)).collect()
 }
 
 fn decoded(e: &mut Emitter, ty: ElementType, stored: Value) -> Value {
@@ -80,10 +74,12 @@ pub(crate) fn load(
     access: Access,
 ) -> Element {
     let storage = storage_of(ty);
+    if ty.is_complex() {
+        let [value, imaginary] = e.load_pairs(storage, base, offsets, access);
+        return Element { value, imaginary: Some(imaginary) };
+    }
     let stored = e.load(storage, base, offsets, access);
-    let imaginary =
-        imaginary_offset(ty).map(|bytes| e.load(storage, base, &shifted(offsets, bytes), access));
-    Element { value: decoded(e, ty, stored), imaginary }
+    Element::real(decoded(e, ty, stored))
 }
 
 /// The results of [`load`] at `offsets`, at the elements after those, and so on, for as many as
@@ -126,13 +122,13 @@ pub(crate) fn store(
     element: Element,
 ) {
     let storage = storage_of(ty);
+    if let Some(imaginary) = element.imaginary {
+        return e.store_pairs(storage, base, offsets, [element.value, imaginary]);
+    }
     let stored = if is_coded(ty) {
         to_code(ty, Scope::new(e).expr(element.value)).value
     } else {
         element.value
     };
     e.store(storage, base, offsets, stored);
-    if let Some((bytes, imaginary)) = imaginary_offset(ty).zip(element.imaginary) {
-        e.store(storage, base, &shifted(offsets, bytes), imaginary);
-    }
 }

@@ -97,7 +97,9 @@ pub(super) fn nearby_scale(x: Expr) -> Expr {
 /// `sqrt(x^2 + y^2)`, with no overflow or underflow on the way. An infinity outweighs NaN.
 pub(super) fn hypot<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let scale = nearby_scale(x.abs().max_or_second(y.abs()));
-    let reciprocal = 1.0 / scale;
+    // The exponents of a power of two and of its reciprocal add up to twice the bias.
+    let twice_bias = scale.bits().constant((2 * x.exponent_bias()) << x.fraction_bits());
+    let reciprocal = (twice_bias - scale.bits()).as_float();
     let (a, b) = (x * reciprocal, y * reciprocal);
     (a.fma(a, b * b).sqrt() * scale).unless(x.is_infinite() | y.is_infinite(), f64::INFINITY)
 }

@@ -87,6 +87,7 @@ pub(super) fn emit_loops(
     inputs: &[Operand],
     outputs: &mut [Operand],
 ) {
+    e.expect_reloads(nest.combiner.is_some() || rows.is_none());
     let mut emitter = NestEmitter::new(e, settings, nest, inputs, Some(tiling));
     emitter.levels(tiling, rows, &mut Vec::new(), outputs);
 }

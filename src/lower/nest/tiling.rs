@@ -15,7 +15,7 @@ use crate::shape::ElementType;
 /// The greatest cost of a body that is emitted once for each vector of a transposition.
 const TRANSPOSED_SIZE: usize = 96;
 
-/// The most vectors that one iteration works on.
+/// The most vectors that one iteration works on, where there are 16 registers.
 const BATCH: usize = 8;
 
 /// The single elements that one iteration scatters, if the nest has at most `SHORT_SCATTER` nodes.
@@ -86,6 +86,8 @@ struct CostModel<'n> {
     long_reductions: Vec<(NodeId, &'n Reduction)>,
     index_lane: Lane,
     max_lanes: usize,
+    /// Whether there are 32 vector registers, rather than 16.
+    has_many_registers: bool,
 }
 
 impl<'n> CostModel<'n> {
@@ -134,7 +136,16 @@ impl<'n> CostModel<'n> {
             bits = bits.max(lane_of(shape.element_type()).bits());
         }
         let (repetitions, max_lanes) = (nest.repetitions(), vector_bits / bits);
-        Self { module, nest, dependence, repetitions, long_reductions, index_lane, max_lanes }
+        Self {
+            module,
+            nest,
+            dependence,
+            repetitions,
+            long_reductions,
+            index_lane,
+            max_lanes,
+            has_many_registers: vector_bits == 512,
+        }
     }
 
     /// The steps of the first variable that fill whole vectors, and the number of those vectors.
@@ -357,6 +368,8 @@ impl<'n> CostModel<'n> {
             self.long_reductions.iter().map(|(_, reduction)| reduction.initial.len());
         match accumulators.max() {
             _ if !tiling.across.is_empty() => 1,
+            // Longer runs of each row of a matrix suit the processor's prefetcher.
+            Some(1) if size <= 4 && self.has_many_registers => 2 * BATCH,
             Some(1) if size <= 8 => BATCH,
             Some(_) if size <= 24 => BATCH / 2,
             Some(_) => 2,

@@ -12,6 +12,8 @@ use crate::native::{Access, Lane, Storage, Value};
 
 /// Beyond this many whole vectors, picking lanes out of them costs more than loading each lane.
 const MAX_WINDOWS: usize = 4;
+/// More pieces than this cost more than waiting for a masked store.
+const MAX_PIECES: usize = 3;
 const STACK_BUFFER_ALIGNMENT: usize = 64;
 
 /// The listed lanes of an access, as positions in a run of elements.
@@ -39,7 +41,7 @@ impl Footprint {
     }
 
     /// The starts of a few runs of a vector's length that stay in the span and cover all lanes.
-    fn windows(&self) -> Option<PerLane<usize>> {
+    pub(super) fn windows(&self) -> Option<PerLane<usize>> {
         let lanes = self.positions.len();
         let mut positions: PerLane<usize> = self.positions.iter().flatten().copied().collect();
         positions.sort_unstable();
@@ -82,6 +84,40 @@ impl Emitter {
         let addresses: PerLane<_> =
             offsets.iter().map(|&offset| Some(self.add_constant(base, offset?))).collect();
         self.load_each(storage, &addresses, access)
+    }
+
+    /// What [`Self::load`] gives for `offsets`, and for the elements right after those.
+    pub(crate) fn load_pairs(
+        &mut self,
+        storage: Storage,
+        base: Value,
+        offsets: &[Option<i64>],
+        access: Access,
+    ) -> [Value; 2] {
+        let (lanes, paired) = (offsets.len(), paired_offsets(storage, offsets));
+        let is_run = Footprint::of(storage, &paired).is_some_and(|all| all.span == 2 * lanes);
+        let of_part = |part: usize| (0..lanes).map(move |lane| 2 * lane + part);
+        if lanes == 1 || !is_run {
+            let offsets = |part| of_part(part).map(|at| paired[at]).collect::<PerLane<_>>();
+            return [0, 1].map(|part| self.load(storage, base, &offsets(part), access));
+        }
+        let [low, high] =
+            [&paired[..lanes], &paired[lanes..]].map(|half| self.load(storage, base, half, access));
+        let sources = |part| of_part(part).map(Some).collect::<PerLane<_>>();
+        [0, 1].map(|part| self.shuffle_pair(low, high, &sources(part)))
+    }
+
+    /// Says whether the accesses that follow may read what was stored a moment ago. A processor
+    /// hands no masked store on to a load, so short runs are then moved in pieces.
+    pub(crate) fn expect_reloads(&mut self, expects: bool) {
+        self.expects_reloads = expects;
+    }
+
+    /// Whether a run of this many bytes is moved under a mask.
+    pub(super) fn masks_run(&self, bytes: usize) -> bool {
+        let is_split =
+            self.expects_reloads && bytes.is_multiple_of(4) && pieces(bytes).count() <= MAX_PIECES;
+        self.is_avx512() && !is_one_piece(bytes) && !is_split
     }
 
     /// What [`Self::load`] gives for `offsets`, for the elements after those, and so on for as many
@@ -249,7 +285,7 @@ impl Emitter {
             let whole = self.piece_type(count * bytes, lane.scalar_type());
             let raw = self.load_raw(Opcode::Load, whole, start, access);
             self.cast(raw, ty)
-        } else if self.is_avx512() && !is_one_piece(count * bytes) {
+        } else if self.masks_run(count * bytes) {
             let args = [start.raw, self.mask_register((1 << count) - 1)];
             self.reserved_load(Reserved::MaskedLoad { bytes: bytes as u8 }, &args, ty, access)
         } else {
@@ -317,6 +353,12 @@ impl Emitter {
         let vector = self.vector_of(as_integer.lane(), &scalars);
         self.bitcast(vector, storage.lane())
     }
+}
+
+/// Each offset, followed by that of the next element.
+pub(super) fn paired_offsets(storage: Storage, offsets: &[Option<i64>]) -> Vec<Option<i64>> {
+    let pair = |&offset: &Option<i64>| [offset, offset.map(|at| at + storage.bytes() as i64)];
+    offsets.iter().flat_map(pair).collect()
 }
 
 /// Splits a run of bytes into the (position, length) of aligned pieces of at most a chunk.

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{self, InstructionData, MemFlagsData, Opcode, types};
 
 use super::lanes::CHUNK_BYTES;
-use super::load::{Footprint, is_one_piece, pieces};
+use super::load::{Footprint, is_one_piece, paired_offsets, pieces};
 use super::{Emitter, PerLane};
 use crate::native::function::{Backend, Reserved};
 use crate::native::{Lane, Storage, Value};
@@ -32,6 +32,20 @@ impl Emitter {
                 return self.store_run(storage, start, &sources, value);
             }
         }
+        if let Some(footprint) = Footprint::of(storage, offsets)
+            && self.is_avx512()
+            && footprint.span > value.lanes()
+            && let Some(windows) = footprint.windows()
+        {
+            for first in windows {
+                let lane_at = |at| footprint.positions.iter().rposition(|&own| own == Some(at));
+                let sources: PerLane<_> = (first..first + value.lanes()).map(lane_at).collect();
+                let offset = footprint.start + (first * storage.bytes()) as i64;
+                let start = self.add_constant(base, offset);
+                self.store_run(storage, start, &sources, value);
+            }
+            return;
+        }
         for (lane, offset) in offsets.iter().enumerate() {
             if let Some(offset) = *offset {
                 let address = self.add_constant(base, offset);
@@ -43,6 +57,29 @@ impl Emitter {
                 };
                 self.store_raw(opcode, address, scalar.raw);
             }
+        }
+    }
+
+    /// Stores a lane of the first value at each offset, and that of the second right after it.
+    pub(crate) fn store_pairs(
+        &mut self,
+        storage: Storage,
+        base: Value,
+        offsets: &[Option<i64>],
+        [first, second]: [Value; 2],
+    ) {
+        let lanes = offsets.len();
+        for (half, offsets) in paired_offsets(storage, offsets).chunks(lanes).enumerate() {
+            let source = |to: usize| Some((half * lanes + to) / 2 + to % 2 * lanes);
+            let value = match lanes {
+                1 => [first, second][half],
+                _ => self.shuffle_pair(
+                    first,
+                    second,
+                    &(0..lanes).map(source).collect::<PerLane<_>>(),
+                ),
+            };
+            self.store(storage, base, offsets, value);
         }
     }
 
@@ -91,7 +128,7 @@ impl Emitter {
         if is_whole && length >= CHUNK_BYTES {
             let piece = self.cast(packed, self.piece_type(length, element));
             self.store_raw(Opcode::Store, start, piece);
-        } else if self.is_avx512() && !is_whole {
+        } else if self.masks_run(length) || sources.contains(&None) {
             let written =
                 sources.iter().rfold(0, |bits, lane| bits << 1 | u64::from(lane.is_some()));
             let args = [start.raw, self.mask_register(written), packed];

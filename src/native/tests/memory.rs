@@ -68,13 +68,16 @@ fn patterns(storage: Storage, lanes: usize) -> Vec<Vec<Option<i64>>> {
     tails.chain(others).map(offsets).collect()
 }
 
-fn each_pattern(mut test: impl FnMut(&Target, Storage, &[Option<i64>], usize)) {
+fn each_pattern(mut test: impl FnMut(&Target, Storage, &[Option<i64>], usize, bool)) {
     for target in targets() {
         for storage in STORAGES {
             for lanes in lane_counts(&target, storage.lane().bits()) {
                 for offsets in patterns(storage, lanes) {
                     let span = *offsets.iter().flatten().max().unwrap() as usize + storage.bytes();
-                    test(&target, storage, &offsets, span);
+                    test(&target, storage, &offsets, span, false);
+                    if target.vector_bits() == 512 {
+                        test(&target, storage, &offsets, span, true);
+                    }
                 }
             }
         }
@@ -93,8 +96,9 @@ fn element(storage: Storage, bytes: &[u8], offset: i64) -> u64 {
 #[test]
 fn loads_stay_in_their_span() {
     let mut memory = Guarded::new();
-    each_pattern(|target, storage, offsets, span| {
+    each_pattern(|target, storage, offsets, span, expects_reloads| {
         let kernel = Kernel::new(target, |e, [input, output, _]| {
+            e.expect_reloads(expects_reloads);
             let loaded = e.load(storage, input, offsets, Access::Ordered);
             store(e, output, 0, loaded);
         });
@@ -120,8 +124,9 @@ fn loads_stay_in_their_span() {
 fn stores_write_only_their_elements() {
     let mut memory = Guarded::new();
     let input: Vec<u8> = (0..64).map(|index| 255 - index).collect();
-    each_pattern(|target, storage, offsets, span| {
+    each_pattern(|target, storage, offsets, span, expects_reloads| {
         let kernel = Kernel::new(target, |e, [input, output, _]| {
+            e.expect_reloads(expects_reloads);
             let value = load(e, storage.lane(), input, 0, offsets.len());
             e.store(storage, output, offsets, value);
         });
