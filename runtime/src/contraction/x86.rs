@@ -156,6 +156,20 @@ methods! {
     fn join_halves(low: __m512i, high: __m512i) -> __m512i = _mm512_mask_blend_epi16(0xaaaa_aaaa, low, high);
 }
 
+/// [`ShortPairs`] with one instruction for the products and the sum.
+struct FusedShortPairs;
+
+impl Arithmetic for FusedShortPairs {
+    type Vector = __m512;
+    const PAIRED: bool = true;
+    methods! {
+        fn add(a: __m512, b: __m512) -> __m512 = ShortPairs::<__m512>::add(a, b);
+        fn mul_add(a: __m512, b: __m512, sum: __m512) -> __m512 = _mm512_castsi512_ps(
+            _mm512_dpwssd_epi32(_mm512_castps_si512(sum), _mm512_castps_si512(a), _mm512_castps_si512(b)));
+        fn pair(even: __m512, odd: __m512) -> __m512 = ShortPairs::<__m512>::pair(even, odd);
+    }
+}
+
 /// Products of bf16 numbers, two to a lane, summed in f32. The instruction flushes denormals.
 struct Bf16Pairs;
 
@@ -203,6 +217,7 @@ sources! {
 
 entry_points!(avx2, "avx2,fma,f16c,bmi2");
 entry_points!(avx512, "avx512f,avx512bw,avx512dq,avx512vl,bmi2");
+entry_points!(avx512_vnni, "avx512f,avx512bw,avx512dq,avx512vl,bmi2,avx512vnni");
 entry_points!(avx512_bf16, "avx512f,avx512bw,avx512dq,avx512vl,bmi2,avx512bf16");
 
 /// The kernels that sum in `sum`, which is real.
@@ -236,6 +251,9 @@ pub(super) fn paired_kernels(
     Some(match (isa, operands) {
         (Avx512, [BF16, BF16]) if is_x86_feature_detected!("avx512bf16") => {
             kernels!(avx512_bf16, Bf16Pairs, f32, [1 2 3 4], BF16: bf16)
+        }
+        (Avx512, [S8 | U8, S8 | U8]) if is_x86_feature_detected!("avx512vnni") => {
+            kernels!(avx512_vnni, FusedShortPairs, Wrapping<i32>, [1 2 3 4], S8: i8, U8: u8)
         }
         (Avx512, [S8 | U8, S8 | U8]) => {
             kernels!(avx512, ShortPairs<__m512>, Wrapping<i32>, [1 2 3 4], S8: i8, U8: u8)
