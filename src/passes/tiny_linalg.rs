@@ -125,20 +125,32 @@ fn subtract_product(r: &mut Rewriter<'_>, from: Id, a: Id, b: Id) -> Id {
     r.binary(Subtract, from, product)
 }
 
+/// Tests the size of a float by its bits. In scalar code a choice on integers is a branch, which for
+/// so rare a case is predicted, and what follows it does not wait for the test.
+fn is_below(r: &mut Rewriter<'_>, size: Id, bits: u64) -> Id {
+    let is_single = r.element_type(size) == ElementType::F32;
+    let size = r.bitcast_convert(size, if is_single { ElementType::S32 } else { ElementType::S64 });
+    r.compare_with(Direction::Lt, size, bits as f64)
+}
+
+/// A power of two that makes a denormal `size` normal, so that its reciprocal does not overflow.
+fn normalizing_scale(r: &mut Rewriter<'_>, size: Id) -> Id {
+    let ty = r.element_type(size);
+    let is_tiny = is_below(r, size, if ty == ElementType::F32 { 1 << 23 } else { 1 << 52 });
+    let [one, boost] = [1.0, 2f64.powi(64)].map(|value| r.scalar(ty, value));
+    r.select(is_tiny, boost, one)
+}
+
 fn lu(r: &mut Rewriter<'_>, operand: Id, n: usize) -> Vec<Id> {
     let (ty, mut a) = (r.element_type(operand), elements(r, operand, n));
-    let least_normal =
-        if ty == ElementType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
-    let [zero, one, boost] = [0.0, 1.0, 2f64.powi(64)].map(|value| r.scalar(ty, value));
+    let [zero, one] = [0.0, 1.0].map(|value| r.scalar(ty, value));
     let (mut pivots, mut failures) = (Vec::new(), Vec::new());
     for j in 0..n {
         let (pivot, size) = exchange_pivot_row(r, &mut a, j);
-        let is_singular = r.compare_with(Direction::Eq, size, 0.0);
+        let is_singular = is_below(r, size, 1);
         pivots.push(pivot);
         failures.push(is_singular);
-        // The reciprocal of a denormal would overflow.
-        let is_tiny = r.compare_with(Direction::Lt, size, least_normal);
-        let scale = r.select(is_tiny, boost, one);
+        let scale = normalizing_scale(r, size);
         let divisor = r.binary(Multiply, a[j][j], scale);
         let divisor = r.select(is_singular, one, divisor);
         let reciprocal = r.binary(Divide, one, divisor);

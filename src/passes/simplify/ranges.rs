@@ -35,7 +35,11 @@ fn derive_range(r: &Rewriter<'_>, id: Id, fuel: &mut u32) -> Option<(i128, i128)
             values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))?
         }
         Op::Iota { dimension } => (0, r[id].array().dims()[dimension] as i128 - 1),
-        Op::Broadcast { .. } | Op::Reshape => derive_range(r, operands[0], fuel)?,
+        Op::Broadcast { .. } | Op::Reshape | Op::Slice(_) | Op::DynamicSlice => {
+            derive_range(r, operands[0], fuel)?
+        }
+        Op::Select => range_of_any(r, &operands[1..], fuel)?,
+        Op::Concatenate { .. } => range_of_any(r, operands, fuel)?,
         Op::Convert => match r.element_type(operands[0]) {
             from if from.is_integer() || from == ElementType::Pred => type_range(from),
             _ => return None,
@@ -52,6 +56,12 @@ fn derive_range(r: &Rewriter<'_>, id: Id, fuel: &mut u32) -> Option<(i128, i128)
     };
     let whole = type_range(r.element_type(id));
     (whole.0 <= least && greatest <= whole.1).then_some((least, greatest))
+}
+
+fn range_of_any(r: &Rewriter<'_>, ids: &[Id], fuel: &mut u32) -> Option<(i128, i128)> {
+    ids.iter().try_fold((i128::MAX, i128::MIN), |all, &id| {
+        derive_range(r, id, fuel).map(|own| (all.0.min(own.0), all.1.max(own.1)))
+    })
 }
 
 /// Sums and products of iotas wrap alike in any width, so those that are converted to a narrower

@@ -294,3 +294,17 @@ fn nothing_computes_from_an_empty_array() {
         ],
     );
 }
+
+#[test]
+fn a_choice_among_positions_needs_no_test_for_a_negative_one() {
+    check_all(
+        "p = pred[] parameter(0)  one = s32[] constant(1)  zero = s32[] constant(0)",
+        &[
+            ("i = select(p, one, s32[] constant(2))  ROOT t = compare(i, zero), direction=LT", ""),
+            (
+                "i = select(p, one, s32[] constant(-2))  ROOT t = compare(i, zero), direction=LT",
+                "select compare",
+            ),
+        ],
+    );
+}
