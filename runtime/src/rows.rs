@@ -29,7 +29,7 @@ impl<T: Copy> Shared<T> {
 
 /// A division of rows into chunks. Scratch comes from the thread's block if it fits, and otherwise
 /// from the workspace, which then has a slot for each chunk.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Rows {
     count: usize,
     chunks: usize,
@@ -50,11 +50,11 @@ impl Rows {
         if self.scratch_bytes <= THREAD_BLOCK_BYTES { 0 } else { self.chunks * self.scratch_bytes }
     }
 
-    /// Calls `task` with each row, and scratch of arbitrary contents that is aligned to 16 bytes.
-    /// The task may return early once the run is cancelled.
+    /// Calls `task` with each row, and scratch of arbitrary contents that is aligned to 16 bytes if
+    /// the workspace is. The task may return early once the run is cancelled.
     ///
     /// # Safety
-    /// The workspace has its stated size and that alignment, and nothing else uses it.
+    /// The workspace has its stated size, and nothing else uses it.
     pub unsafe fn run(
         &self,
         workspace: *mut u8,

@@ -105,7 +105,7 @@ impl CallTargets {
             Target::Resolved { call, operand_shapes } => {
                 let all = dynamic::conform(Literal::Tuple(operands), operand_shapes)?;
                 let Literal::Tuple(operands) = all else { unreachable!("a tuple stays one") };
-                call.evaluate(&operands.iter().collect::<Vec<_>>())
+                call.evaluate(&operands.iter().collect::<Vec<_>>(), &evaluator.environment.workers)
             }
         }
     }

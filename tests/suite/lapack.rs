@@ -105,3 +105,22 @@ fn a_registered_function_replaces_even_a_small_call() {
     let result = run(CompileOptions::new().with_custom_calls(calls), 2, &getrf(2));
     assert_eq!(result.leaves()[2].as_slice::<i32>().unwrap(), [9; 36]);
 }
+
+#[test]
+fn a_batch_on_several_threads_solves_each_problem_as_it_would_alone() {
+    let lu = |batch: usize| {
+        let text = format!("ENTRY main {{ a = f64[B,N,N] parameter(0)\n{} }}", getrf(9));
+        HloModule::parse(&text.replace("N,N", "9,9").replace("[B", &format!("[{batch}"))).unwrap()
+    };
+    let elements: Vec<_> = (0..301 * 81).map(|at: i32| f64::from(at * at % 1009)).collect();
+    let runner = HloRunner::new(CompileOptions::new().with_threads(3));
+    let factors = |batch: usize, elements: &[f64]| {
+        let a = ArrayLiteral::from_slice(&[batch, 9, 9], elements).unwrap();
+        let result = runner.execute(lu(batch), &[a.into()]).unwrap();
+        result.leaves()[0].as_slice::<f64>().unwrap().to_vec()
+    };
+    let all = factors(301, &elements);
+    for (matrix, expected) in elements.chunks(81).zip(all.chunks(81)).step_by(20) {
+        assert_eq!(factors(1, matrix), expected);
+    }
+}

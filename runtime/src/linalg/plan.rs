@@ -13,6 +13,11 @@ use super::lapack::Widen as Supported;
 #[cfg(not(feature = "linalg"))]
 use super::scalar::Scalar as Supported;
 use super::{Buffer, Element, Operation, Signature, cholesky};
+use crate::rows::{Rows, Shared};
+use crate::{Interrupted, Workers};
+
+/// A batch with less work, in cycles, is done before another thread could help.
+const PARALLEL_COST: usize = 40_000;
 
 /// The element type of a problem.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +61,10 @@ pub struct Plan {
     batch: usize,
     /// The bytes that one problem takes of each operand, and then of each result.
     strides: Vec<usize>,
+    /// For one problem.
     workspace_bytes: usize,
+    /// If the batch is shared among threads.
+    shares: Option<Rows>,
     solve: fn(&Operation, &mut Problem),
 }
 
@@ -83,7 +91,11 @@ impl Plan {
             Precision::C128 => (workspace_bytes::<Complex64>(&operation), solve::<Complex64>),
         };
         let workspace_bytes = if batch == 0 { 0 } else { workspace_bytes };
-        Some(Self { operation, batch, strides, workspace_bytes, solve })
+        let order = buffers().flat_map(|buffer| &buffer.dimensions).max().map_or(0, |&size| size);
+        let cost = (strides.iter().sum::<usize>() / 32).saturating_mul(order).saturating_add(100);
+        let shares = (batch > 1 && cost.saturating_mul(batch) >= PARALLEL_COST)
+            .then(|| Rows::new(batch, cost, workspace_bytes));
+        Some(Self { operation, batch, strides, workspace_bytes, shares, solve })
     }
 
     /// What each problem of the batch is.
@@ -93,7 +105,7 @@ impl Plan {
 
     /// The size of the workspace, which needs no alignment.
     pub fn workspace_bytes(&self) -> usize {
-        self.workspace_bytes
+        self.shares.map_or(self.workspace_bytes, |shares| shares.workspace_bytes())
     }
 
     /// Solves every problem, and writes every byte of the results.
@@ -103,16 +115,33 @@ impl Plan {
     /// for the whole batch and aligned for its elements. The operands are initialized. `workspace`
     /// is valid for [`Self::workspace_bytes`]. The results and the workspace overlap nothing.
     #[inline]
-    pub unsafe fn run(&self, buffers: &[*mut u8], workspace: *mut u8) {
-        for index in 0..self.batch {
+    pub unsafe fn run(
+        &self,
+        buffers: &[*mut u8],
+        workspace: *mut u8,
+        workers: &Workers,
+    ) -> Result<(), Interrupted> {
+        let buffers = Shared::new(buffers);
+        let solve = |index: usize, workspace: *mut u8| {
             let workspace: &mut [MaybeUninit<u8>] = match self.workspace_bytes {
                 0 => &mut [],
-                // SAFETY: the caller lends these bytes.
+                // SAFETY: these bytes are lent to this problem.
                 bytes => unsafe { slice::from_raw_parts_mut(workspace.cast(), bytes) },
             };
-            let mut problem =
-                Problem { buffers, strides: &self.strides, index, next: 0, workspace };
-            (self.solve)(&self.operation, &mut problem);
+            let (buffers, strides) = (buffers.get(), &self.strides);
+            (self.solve)(
+                &self.operation,
+                &mut Problem { buffers, strides, index, next: 0, workspace },
+            );
+        };
+        let Some(shares) = &self.shares else {
+            (0..self.batch).for_each(|index| solve(index, workspace));
+            return Ok(());
+        };
+        // SAFETY: the caller lends the workspace, which problems align for themselves, and each
+        // problem writes only its own share of the results.
+        unsafe {
+            shares.run(workspace, workers, |index, scratch| solve(index, scratch.as_mut_ptr()))
         }
     }
 }

@@ -5,6 +5,7 @@ use std::ops::{Index, Mul};
 use num_complex::Complex64;
 
 use super::{Element, Operation, Plan, Precision};
+use crate::{Cancellation, Workers};
 
 pub const PRECISIONS: [Precision; 4] =
     [Precision::F32, Precision::F64, Precision::C64, Precision::C128];
@@ -112,8 +113,9 @@ pub fn run(operation: Operation, precision: Precision, operands: &[&Matrix]) -> 
     }
     let buffers: Vec<*mut u8> = memory.iter_mut().map(|words| words.as_mut_ptr().cast()).collect();
     let mut workspace = vec![DIRT as u8; plan.workspace_bytes() + 1];
+    let never = Cancellation::default();
     // SAFETY: each buffer holds two problems of the signature.
-    unsafe { plan.run(&buffers, workspace[1..].as_mut_ptr()) };
+    unsafe { plan.run(&buffers, workspace[1..].as_mut_ptr(), &Workers::serial(&never)) }.unwrap();
     let results = signature.results.iter().zip(&memory[operands.len()..]);
     let results = results.map(|(buffer, words)| {
         let size = |k: usize| buffer.dimensions.get(k).copied().unwrap_or(1);

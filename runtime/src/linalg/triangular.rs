@@ -2,6 +2,10 @@
 
 use super::scalar::{Scalar, subtract_multiple, sum_of};
 
+/// The right-hand sides that are solved side by side, and the largest order for which they are.
+const TILE_COLUMNS: usize = 4;
+const TILE_ORDER: usize = 16;
+
 /// What is done to the triangular matrix before the solve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transpose {
@@ -41,7 +45,9 @@ impl TriangularSolve {
         if n > super::SMALL && b.len() > super::SMALL * super::SMALL {
             return self.blocked(a, b);
         }
-        if self.left {
+        if self.left && (5..=TILE_ORDER).contains(&n) && self.columns >= TILE_COLUMNS {
+            self.on_the_left_by_tiles(a, b)
+        } else if self.left {
             unrolled!(T, n => self.on_the_left(a, n, b))
         } else {
             self.on_the_right(a, b)
@@ -92,6 +98,29 @@ impl TriangularSolve {
                         x[k] = self.divided(rest, column(k)[k]);
                     }
                 }
+            }
+        }
+    }
+
+    /// Short columns make poor vectors, so the vectors run across a few of them instead.
+    #[inline(never)]
+    fn on_the_left_by_tiles<T: Scalar>(&self, a: &[T], b: &mut [T]) {
+        let (n, transposed) = (self.rows, self.transpose != Transpose::No);
+        let row_at = |step: usize| if self.lower == transposed { n - 1 - step } else { step };
+        let mut solved = [[T::zero(); TILE_COLUMNS]; TILE_ORDER];
+        for tile in b.chunks_mut(n * TILE_COLUMNS) {
+            // A last tile that is not full repeats its last column.
+            let starts: [_; TILE_COLUMNS] = std::array::from_fn(|j| (j * n).min(tile.len() - n));
+            for step in 0..n {
+                let i = row_at(step);
+                let mut x = starts.map(|start| tile[start + i]);
+                for (earlier, known) in solved[..step].iter().enumerate() {
+                    let k = row_at(earlier);
+                    let factor = if transposed { a[i * n + k] } else { a[k * n + i] };
+                    subtract_multiple(&mut x, self.conjugated(factor), known);
+                }
+                solved[step] = x.map(|x| self.divided(x, a[i * n + i]));
+                starts.into_iter().zip(solved[step]).for_each(|(start, x)| tile[start + i] = x);
             }
         }
     }

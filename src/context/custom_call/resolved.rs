@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use hlojit_runtime::linalg::SparseProduct;
-use hlojit_runtime::panic_message;
+use hlojit_runtime::{Workers, panic_message};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -120,11 +120,16 @@ impl ResolvedCall {
     /// workspace overlap nothing else.
     #[inline]
     #[cfg_attr(not(feature = "linalg"), expect(unused_variables))]
-    pub(crate) unsafe fn run(&self, buffers: &[*mut u8], workspace: *mut u8) -> Result<()> {
+    pub(crate) unsafe fn run(
+        &self,
+        buffers: &[*mut u8],
+        workspace: *mut u8,
+        workers: &Workers,
+    ) -> Result<()> {
         match &self.action {
             #[cfg(feature = "linalg")]
             // SAFETY: resolution matched the shapes with the plan's signature.
-            Action::Dense(plan) => unsafe { plan.run(buffers, workspace) },
+            Action::Dense(plan) => unsafe { plan.run(buffers, workspace, workers)? },
             // SAFETY: resolution matched the shapes with the product's sizes.
             Action::Sparse(product) => unsafe { product.run(buffers) },
             Action::Function { handler, attributes } => {
@@ -205,7 +210,7 @@ impl ResolvedCall {
     }
 
     /// Makes the call on logical values.
-    pub(crate) fn evaluate(&self, operands: &[&Literal]) -> Result<Literal> {
+    pub(crate) fn evaluate(&self, operands: &[&Literal], workers: &Workers) -> Result<Literal> {
         let Arrays { operands: shapes, results, result_shape, .. } = &self.arrays;
         let leaves: Vec<_> = operands.iter().flat_map(|operand| operand.leaves()).collect();
         let fit = leaves.len() == shapes.len()
@@ -221,7 +226,7 @@ impl ResolvedCall {
             .collect();
         // SAFETY: the arrays have the resolved shapes and layouts, literals are aligned, and the
         // results and the workspace are fresh.
-        unsafe { self.run(&buffers, workspace.bytes_mut().as_mut_ptr())? };
+        unsafe { self.run(&buffers, workspace.bytes_mut().as_mut_ptr(), workers)? };
         let outputs =
             outputs.into_iter().zip(results).map(|(leaf, shape)| match shape.is_row_major() {
                 true => Ok(leaf),

@@ -1,5 +1,7 @@
 //! Resolution, and calls on literals.
 
+use hlojit_runtime::{Cancellation, Workers};
+
 use super::*;
 use crate::error::ErrorKind;
 use crate::literal::{ArrayLiteral, Literal, NativeType};
@@ -24,7 +26,9 @@ fn evaluate(
     result: &Shape,
 ) -> Result<Literal> {
     let shapes: Vec<_> = operands.iter().map(|operand| operand.shape()).collect();
-    calls.resolve(call, &shapes.iter().collect::<Vec<_>>(), result)?.evaluate(operands)
+    calls
+        .resolve(call, &shapes.iter().collect::<Vec<_>>(), result)?
+        .evaluate(operands, &Workers::serial(&Cancellation::default()))
 }
 
 #[test]
@@ -82,7 +86,8 @@ fn a_python_callback_is_handled_skipped_or_refused() {
     assert_eq!(evaluate(&calls, &callback(1), &[], &byte), Ok(array(&[], &[5u8])));
     assert_eq!(evaluate(&calls, &callback(0), &[], &Shape::Token), Ok(Literal::Token));
     let unhandled = calls.resolve(&callback(0), &[], &byte).unwrap();
-    assert!(unhandled.evaluate(&[]).unwrap_err().message().contains("run out of steps"));
+    let outcome = unhandled.evaluate(&[], &Workers::serial(&Cancellation::default()));
+    assert!(outcome.unwrap_err().message().contains("run out of steps"));
 }
 
 #[test]

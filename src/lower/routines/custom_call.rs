@@ -10,8 +10,9 @@ impl Routine for ResolvedCall {
     }
 
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()> {
+        let Invocation { buffers, workspace, context, .. } = *invocation;
         // SAFETY: the passes give a custom call's operands its layouts, and the rest of the
         // contract is the caller's.
-        unsafe { ResolvedCall::run(self, invocation.buffers, invocation.workspace) }
+        unsafe { ResolvedCall::run(self, buffers, workspace, &context.workers) }
     }
 }

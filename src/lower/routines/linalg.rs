@@ -50,9 +50,9 @@ impl Routine for Plan {
     }
 
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()> {
+        let Invocation { buffers, workspace, context, .. } = *invocation;
         // SAFETY: the verifier has matched the operands with the result, from which the plan's
         // sizes come.
-        unsafe { Plan::run(self, invocation.buffers, invocation.workspace) };
-        Ok(())
+        Ok(unsafe { Plan::run(self, buffers, workspace, &context.workers) }?)
     }
 }
