@@ -97,10 +97,11 @@ const STEPS: [(usize, Step); 46] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 8] = [
+const MOTIFS: [(usize, Step); 9] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
-    (4, |b| b.first_extreme()),
+    (10, |b| b.special_constants()),
+    (8, |b| b.first_extreme()),
     (4, |b| b.wide_transpose()),
     (3, |b| b.stencil()),
     (3, |b| b.thin_product()),

@@ -70,11 +70,26 @@ impl Builder<'_> {
         }
     }
 
+    /// One operation on extreme floats, with each constant that might be taken for its identity.
+    pub fn special_constants(&mut self) -> Option<Value> {
+        let ty = self.choose.pick(&[F32, F64]);
+        let x = self.input(ty, &[300], Data::Edges);
+        let opcodes = ["add", "subtract", "multiply", "divide", "maximum", "minimum"];
+        let opcode = self.choose.pick(&opcodes);
+        for text in ["0", "-0", "1", "-1", "inf", "-inf"] {
+            let scalar = self.literal(ty, text, Trust::BITS);
+            let constant = self.broadcast(&scalar, &x.dims, &[]);
+            let result = self.each(opcode, &[&x, &constant], x.trust.computed(f64::INFINITY));
+            self.output(result);
+        }
+        None
+    }
+
     /// A loop that adds to an array, and whose other results are dead.
     pub fn accumulation(&mut self) -> Option<Value> {
         // The greater size makes pipelines of several tiles.
         let (rank, elements) =
-            self.choose.weighted(&[(1, (1, 60)), (2, (2, 60)), (1, (2, 30_000))]);
+            self.choose.weighted(&[(1, (1, 60)), (1, (2, 60)), (1, (2, 400)), (1, (2, 30_000))]);
         let dims = self.choose.dims(rank, elements);
         let [total, step] = [(); 2].map(|()| self.input(S32, &dims, Data::Between(-99, 99)));
         // Unlike an argument, a computed value has memory that the loop's temporaries could take.
@@ -93,6 +108,7 @@ impl Builder<'_> {
             }
             // A state that rotates has its buffers swapped.
             match this.choose.below(6) {
+                3 => vec![total.clone(), total],
                 4 => vec![total, state[0].clone()],
                 5 => vec![state[1].clone(), total],
                 _ => vec![total, state[1].clone()],
