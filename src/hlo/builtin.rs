@@ -22,7 +22,8 @@ impl Builtin {
             | "annotate_device_placement"
             | "MoveToHost"
             | "MoveToDevice"
-            | "PinToDevice" => Some(Self::Annotation),
+            | "PinToDevice"
+            | "dce_sink" => Some(Self::Annotation),
             _ if target.starts_with("xla.sdy.") => Some(Self::Annotation),
             "TopK" => Some(Self::TopK),
             "PadToStatic" => Some(Self::PadToStatic),

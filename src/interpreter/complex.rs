@@ -123,7 +123,7 @@ fn exp(z: Complex) -> Complex {
 }
 
 fn exp_m1(z: Complex) -> Complex {
-    if z.re > 1.0 || z.re.is_infinite() {
+    if z.im.is_finite() && (z.re > 1.0 || z.re.is_infinite()) {
         return exp(z) - 1.0;
     }
     let cos_m1 = -2.0 * (z.im / 2.0).sin().powi(2);

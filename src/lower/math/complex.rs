@@ -198,7 +198,9 @@ impl<'a> Complex<'a> {
         let half_sine = sin(self.im * 0.5);
         let cosine_minus_one = half_sine * half_sine * -2.0;
         let near_zero = expm1(self.re).fma(cosine_minus_one + 1.0, cosine_minus_one);
-        complex(self.re.abs().lt(1.0).select(near_zero, power.re - 1.0), power.im)
+        let result = complex(self.re.abs().lt(1.0).select(near_zero, power.re - 1.0), power.im);
+        // As in XLA, an angle that is not finite gives NaN even where the magnitude is zero.
+        result.unless(half_sine.is_nan(), complex(half_sine, half_sine))
     }
 
     pub(crate) fn logistic(self) -> Self {

@@ -64,6 +64,7 @@ fn a_bitcast_reads_both_layouts() {
 fn annotations_vanish_and_top_k_is_an_operation() {
     check_becomes(
         r#"x = f32[2,9] parameter(0) y = f32[2,9] custom-call(x), custom_call_target="Sharding"
+           sink = () custom-call(y), custom_call_target="dce_sink", custom_call_has_side_effect=true
            ROOT t = (f32[2,3], s32[2,3]) custom-call(y), custom_call_target="TopK""#,
         "topk",
     );
