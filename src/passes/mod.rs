@@ -46,7 +46,7 @@ pub(crate) use fusion::is_kernel_operation;
 pub(crate) use reducers::{commutative_operation, identity_of};
 
 use crate::context::CustomCalls;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::hlo::{ComputationId, HloModule, verify};
 
 /// Sees the module after each pass that changed it, with the name of the pass.
@@ -164,5 +164,9 @@ fn kernel_computations(module: &HloModule) -> Vec<ComputationId> {
 }
 
 fn blame(pass: &str, error: &Error) -> Error {
-    Error::internal(format!("the module is wrong after the pass `{pass}`: {error}"))
+    match error.kind() {
+        // A pass may widen an array that was near a limit, which is no fault of its own.
+        ErrorKind::ResourceExhausted => error.clone(),
+        _ => Error::internal(format!("the module is wrong after the pass `{pass}`: {error}")),
+    }
 }

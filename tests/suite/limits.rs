@@ -250,3 +250,14 @@ fn the_command_refuses_under_a_cap_on_memory_and_leaves_its_output_alone() {
         refuses("arrays.npz", "arrays.npz");
     }
 }
+
+#[test]
+fn an_array_that_a_pass_widens_past_the_limit_is_refused() {
+    let text = entry(
+        "one = f16[] constant(1); a = f16[65536,3] broadcast(one), dimensions={}; \
+         b = f16[3,2147483647] iota(), iota_dimension=1; \
+         ROOT c = dot(a, b), lhs_contracting_dims={1}, rhs_contracting_dims={0}",
+    );
+    let error = run(text.as_bytes(), CompileOptions::new()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::ResourceExhausted, "{error}");
+}
