@@ -83,6 +83,14 @@ impl Target {
         self.has_fma
     }
 
+    /// Whether the host's AVX-512 includes VPOPCNTDQ.
+    pub(super) fn has_vector_popcount(&self) -> bool {
+        cfg_select! {
+            target_arch = "x86_64" => is_x86_feature_detected!("avx512vpopcntdq"),
+            _ => false,
+        }
+    }
+
     pub(super) fn is_x86(&self) -> bool {
         self.isa.triple().architecture == Architecture::X86_64
     }

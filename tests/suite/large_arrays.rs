@@ -382,3 +382,42 @@ fn complex_numbers_are_loaded_and_stored_in_pairs() {
         ));
     }
 }
+
+#[test]
+fn the_fields_of_short_records_are_read_together() {
+    for (ty, rows, fields) in [("f32", 203, 7), ("f64", 37, 5), ("s8", 1001, 8), ("bf16", 19, 11)] {
+        let field = |at| format!("f{at} = slice(x), slice={{[0:{rows}], [{at}:{}]}}\n", at + 1);
+        let slices = [0, 1, 3, 4].map(field).concat();
+        checked_steps(&format!(
+            "most {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  ROOT c = maximum(a, b) }}
+             ENTRY main {{
+               x = {ty}[{rows},{fields}] parameter(0)
+               greatest = {ty}[{rows}] reduce(x, {ty}[] constant(-9)), dimensions={{1}}, to_apply=most
+               {slices} mixed = subtract(multiply(f0, f1), maximum(f3, f4))
+               ROOT all = tuple(greatest, mixed) }}"
+        ));
+    }
+}
+
+#[test]
+fn interior_padding_of_any_length_keeps_its_pattern() {
+    for (size, padding) in
+        [("70001", "0_0_1"), ("41,333", "0_0_1x3_2_3"), ("9,1000", "1_0_0x-3_0_2")]
+    {
+        checked_steps(&format!(
+            "ENTRY main {{ x = s32[{size}] parameter(0)
+               ROOT y = pad(x, s32[] constant(7)), padding={padding} }}"
+        ));
+    }
+}
+
+#[test]
+fn a_roll_by_a_computed_amount_joins_its_rows_first() {
+    let steps = checked_steps(
+        "ENTRY main { x = f32[30,500] parameter(0)  k = s32[] parameter(1)
+           twice = concatenate(x, x), dimensions={1}
+           start = add(k, s32[] constant(77))
+           ROOT y = dynamic-slice(twice, s32[] constant(0), start), dynamic_slice_sizes={30,500} }",
+    );
+    assert_eq!(steps, ["scalar", "kernel", ".then"]);
+}

@@ -76,7 +76,8 @@ impl NestEmitter<'_> {
             Operation::Load { source, offset: index } => {
                 let offset = self.position(index, point);
                 self.prefetch(source, ty.byte_size() as i64, index, &offset, point);
-                self.load(source, ty, &offset, point)
+                let field = self.load_field(id, &offset, point);
+                field.unwrap_or_else(|| self.load(source, ty, &offset, point))
             }
             Operation::Position(index) => {
                 let position = self.position(index, point);
@@ -122,6 +123,9 @@ impl NestEmitter<'_> {
                 if dividend.is_known() {
                     return Position::of_lanes(dividend.constants.iter().map(|x| x / divisor));
                 }
+                if let Some(quotient) = self.aligned_quotient(&dividend, *divisor) {
+                    return quotient;
+                }
                 let dividend = dividend.value(self.e, self.index_lane, point.lanes);
                 let divisor = self.int_like(dividend, *divisor);
                 self.e.div_int(dividend, divisor, false)
@@ -141,6 +145,26 @@ impl NestEmitter<'_> {
             other => unreachable!("{other:?} is not bound, or not an index"),
         };
         Position::of(self.e, value)
+    }
+
+    /// A quotient whose lanes are a fixed pattern, since its counters step by multiples of `divisor`.
+    fn aligned_quotient(&mut self, dividend: &Position, divisor: i64) -> Option<Position> {
+        let is_multiple = |&(value, factor): &(Value, i64)| {
+            let step = self.counter_steps.iter().rfind(|counter| counter.0 == value);
+            factor
+                .checked_mul(step.map_or(1, |counter| counter.1))
+                .is_some_and(|x| x % divisor == 0)
+        };
+        if dividend.vector.is_some() || dividend.is_uniform() {
+            return None;
+        }
+        dividend.scalars.iter().all(is_multiple).then(|| {
+            let [zero, by] = [0, divisor].map(|constant| self.e.int(Lane::I64, 1, constant));
+            let sum = dividend.add_scalars(self.e, zero, 1);
+            let whole = self.e.div_int(sum, by, true);
+            let in_lanes = dividend.constants.iter().map(|x| x.div_euclid(divisor));
+            Position::of(self.e, whole).plus(self.e, &Position::of_lanes(in_lanes))
+        })
     }
 
     /// Whether an index node is a scatter's start, of which one test says if it is in range. Only

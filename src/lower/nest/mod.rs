@@ -9,6 +9,8 @@ mod transpose;
 
 pub(super) use tiling::Tiling;
 
+use std::ops::Range;
+
 use self::point::{Point, Position, times};
 use super::element::{self, Element};
 use crate::hlo::HloModule;
@@ -115,6 +117,9 @@ struct NestEmitter<'n> {
     index_lane: Lane,
     lane_variables: &'n [NodeId],
     across: &'n [(NodeId, NodeId)],
+    records: transpose::Records<'n>,
+    /// Loop counters, each with a number that divides all its values.
+    counter_steps: Vec<(Value, i64)>,
 }
 
 impl<'n> NestEmitter<'n> {
@@ -137,6 +142,8 @@ impl<'n> NestEmitter<'n> {
             index_lane: tiling.map_or(Lane::I64, |tiling| tiling.index_lane),
             lane_variables: tiling.map_or(&[], |tiling| &tiling.lane_variables),
             across: tiling.map_or(&[], |tiling| &tiling.across),
+            records: tiling.map_or_else(Default::default, |_| transpose::records(nest)),
+            counter_steps: Vec::new(),
         }
     }
 
@@ -171,6 +178,7 @@ impl<'n> NestEmitter<'n> {
             let at_head = self.e.begin_loop(&initial);
             let mut parts = at_head[1..].iter();
             let rebind = |element: &Element| element.map(|part| *parts.next().unwrap_or(&part));
+            self.counter_steps.push((at_head[0], block as i64));
             let start = Position::of(self.e, at_head[0]);
             carried = body(self, &start, block, carried.iter().map(rebind).collect());
             let (block, whole) = (self.scalar(block), self.scalar(whole));
@@ -202,9 +210,13 @@ impl<'n> NestEmitter<'n> {
             let row = self.e.min_int(row, count, true);
             times(self.e, row, span.scale as i64)
         });
-        let rest = if block <= extent { self.while_below(begin, end, block, body) } else { begin };
-        if !(span.first * span.scale).is_multiple_of(block) {
-            self.while_below(rest, end, 1, body);
+        let is_aligned = (span.first * span.scale).is_multiple_of(block);
+        let rest = match block <= extent {
+            true => self.while_below(begin..end, block, is_aligned, body),
+            false => begin,
+        };
+        if !is_aligned {
+            self.while_below(rest..end, 1, true, body);
         } else if !extent.is_multiple_of(block) {
             let is_left = self.e.compare_int(IntCondition::Lt, rest, end);
             self.e.begin_if(is_left);
@@ -217,9 +229,9 @@ impl<'n> NestEmitter<'n> {
     /// Takes whole blocks while they fit, and returns where it stopped.
     fn while_below(
         &mut self,
-        begin: Value,
-        end: Value,
+        Range { start: begin, end }: Range<Value>,
         block: usize,
+        is_aligned: bool,
         body: BlockBody<'_, 'n>,
     ) -> Value {
         let steps = self.scalar(block);
@@ -227,7 +239,11 @@ impl<'n> NestEmitter<'n> {
         let counter = self.e.begin_loop(&[begin])[0];
         let fits = self.e.compare_int(IntCondition::Le, counter, last);
         self.e.exit_unless(fits);
+        // After the loop the counter may be where `begin` was clamped to.
+        let outer_counters = self.counter_steps.len();
+        self.counter_steps.extend(is_aligned.then_some((counter, block as i64)));
         body(self, &Position::of(self.e, counter), block, Vec::new());
+        self.counter_steps.truncate(outer_counters);
         let next = self.e.add(counter, steps);
         self.e.end_loop(&[next]);
         counter

@@ -153,7 +153,9 @@ impl Emitter {
     }
 
     pub(crate) fn popcount(&mut self, a: Value) -> Value {
-        if a.is_scalar() && !self.is_wide() {
+        let in_vectors = self.is_avx512() && self.has_vector_popcount;
+        let is_native = if a.is_scalar() { !self.is_wide() } else { in_vectors };
+        if is_native {
             return self.unary(Opcode::Popcnt, a);
         }
         let odd_bits = self.shr_logical_by(a, 1);

@@ -208,6 +208,9 @@ families! { 16:
     ABS =
         VEX_Vpabsd_xmm_xmmm128 EVEX_Vpabsd_xmm_k1z_xmmm128b32 4,
         INVALID EVEX_Vpabsq_xmm_k1z_xmmm128b64 8;
+    POPCOUNT =
+        INVALID EVEX_Vpopcntd_xmm_k1z_xmmm128b32 4,
+        INVALID EVEX_Vpopcntq_xmm_k1z_xmmm128b64 8;
     MIN_SIGNED =
         VEX_Vpminsd_xmm_xmm_xmmm128 EVEX_Vpminsd_xmm_k1z_xmm_xmmm128b32 4,
         INVALID EVEX_Vpminsq_xmm_k1z_xmm_xmmm128b64 8;

@@ -65,6 +65,8 @@ struct Use {
     /// The part of the elements that is asked for, as far as slices on the way show.
     share: f32,
     in_long_reduction: bool,
+    /// Whether a large part is asked for, from a start along the rows that only the run knows.
+    is_shifted: bool,
     unrolling: usize,
     depth: usize,
 }
@@ -154,6 +156,7 @@ impl Decisions {
                     is_repeated: false,
                     share: 1.0,
                     in_long_reduction: false,
+                    is_shifted: false,
                     unrolling: 1,
                     depth: 0,
                 };
@@ -220,7 +223,8 @@ impl Decisions {
                 let tests_indices = matches!(instruction.op, Op::Pad(_) | Op::Concatenate { .. });
                 let suits = |used: &Use| {
                     used.unrolling * unrolling <= MAX_UNROLLING
-                        && !(tests_indices && (used.in_long_reduction || used.is_repeated))
+                        && !(tests_indices
+                            && (used.in_long_reduction || used.is_repeated || used.is_shifted))
                         && (!used.is_repeated || instruction.op == Op::Convert && cost == 1)
                 };
                 let is_asked_in_parts = elements(instruction) >= LEAST_DIVIDED
@@ -255,6 +259,15 @@ fn is_thin_slice(computation: &Computation, instruction: &Instruction) -> bool {
     instruction.op == Op::DynamicSlice
         && (REGISTER_ELEMENTS + 1..=elements(&computation[instruction.operands[0]]) / 16)
             .contains(&elements(instruction))
+}
+
+/// Whether it is a dynamic slice of much of an array, which starts anywhere within long rows.
+fn shifts_rows(computation: &Computation, instruction: &Instruction) -> bool {
+    instruction.op == Op::DynamicSlice && {
+        let (whole, part) = (computation[instruction.operands[0]].array(), instruction.array());
+        (Some(&REGISTER_ELEMENTS)..whole.dims().last()).contains(&part.dims().last())
+            && 4 * part.element_count() >= whole.element_count()
+    }
 }
 
 fn cost_of_element(computation: &Computation, instruction: &Instruction) -> usize {
@@ -433,6 +446,7 @@ fn passed_on(computation: &Computation, id: InstructionId, position: usize, used
             _ => used.share,
         },
         in_long_reduction: used.in_long_reduction || is_long,
+        is_shifted: used.is_shifted || position == 0 && shifts_rows(computation, instruction),
         unrolling: if is_long { used.unrolling } else { used.unrolling.saturating_mul(length) },
         // These take more of the stack.
         depth: depth + 3,

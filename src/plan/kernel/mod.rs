@@ -96,7 +96,10 @@ impl<'m> Draft<'m> {
         let nest = region.resolve(self.body);
         let is_innermost = axes == self.nest.loops.len()
             || self.transposed_loop().is_some_and(|transposed| transposed < axes);
-        if axes > 1 && is_innermost && divides(&nest) > divides(&self.nest) && !reduces_rows(&nest)
+        if axes > 1
+            && is_innermost
+            && divides(&nest) > divides(&self.nest)
+            && !reduces_rows(&self.nest)
         {
             return None;
         }
@@ -185,14 +188,20 @@ fn divides(nest: &Nest) -> usize {
     nest.nodes.iter().filter(|node| matches!(node.operation, Operation::Quotient(..))).count()
 }
 
-/// Whether a reduction reads long contiguous runs, so that the lanes need not follow the nest's loops.
+/// Whether a reduction reads a long contiguous run for each point, so that the lanes need not follow
+/// the nest's loops.
 fn reduces_rows(nest: &Nest) -> bool {
     const LONG_RUN: usize = 32;
     nest.nodes.iter().any(|node| {
         let Operation::Load { offset, .. } = &node.operation else { return false };
-        offset.terms.iter().any(|&(id, step)| {
-            let is_reduced = nest[id].operation == Operation::Variable && !nest.loops.contains(&id);
-            is_reduced && step == 1 && nest.extent(id) >= LONG_RUN
-        })
+        let is_shared = |&innermost: &NodeId| {
+            offset.nodes().all(|id| id != innermost && nest[id].operation == Operation::Variable)
+        };
+        !nest.loops.last().is_some_and(is_shared)
+            && offset.terms.iter().any(|&(id, step)| {
+                let is_reduced =
+                    nest[id].operation == Operation::Variable && !nest.loops.contains(&id);
+                is_reduced && step == 1 && nest.extent(id) >= LONG_RUN
+            })
     })
 }

@@ -141,6 +141,7 @@ impl Selector<'_> {
         let rounding = |mode| (table::ROUND, Some(Arg::Byte(QUIETLY + mode)));
         let (pair, immediate) = match opcode {
             Opcode::Sqrt => (table::SQRT, None),
+            Opcode::Popcnt => (table::POPCOUNT, None),
             Opcode::Iabs => (table::ABS, None),
             Opcode::Nearest => rounding(0),
             Opcode::Floor => rounding(1),
