@@ -274,6 +274,14 @@ impl NestEmitter<'_> {
             Source::Constant(array) => {
                 self.read(&Operand::Constant(array.clone()), ty, offset, point)
             }
+            // Unrolled code stores only after its last load.
+            Source::Input(input) if self.is_unrolled && offset.is_known() => {
+                let key = (*input, offset.constants[0]);
+                let known = self.loaded.get(&key).copied();
+                let element =
+                    known.unwrap_or_else(|| self.read(&self.inputs[*input], ty, offset, point));
+                *self.loaded.entry(key).or_insert(element)
+            }
             Source::Input(input) => self.read(&self.inputs[*input], ty, offset, point),
         }
     }

@@ -11,6 +11,8 @@ pub(super) use tiling::Tiling;
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use self::point::{Point, Position, times};
 use super::element::{self, Element};
 use crate::hlo::HloModule;
@@ -120,6 +122,8 @@ struct NestEmitter<'n> {
     records: transpose::Records<'n>,
     /// Loop counters, each with a number that divides all its values.
     counter_steps: Vec<(Value, i64)>,
+    /// What unrolled code has loaded, by input and offset.
+    loaded: FxHashMap<(usize, i64), Element>,
 }
 
 impl<'n> NestEmitter<'n> {
@@ -144,6 +148,7 @@ impl<'n> NestEmitter<'n> {
             across: tiling.map_or(&[], |tiling| &tiling.across),
             records: tiling.map_or_else(Default::default, |_| transpose::records(nest)),
             counter_steps: Vec::new(),
+            loaded: FxHashMap::default(),
         }
     }
 
