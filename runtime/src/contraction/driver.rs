@@ -97,9 +97,11 @@ impl<'a> Execution<'a> {
         workers: &'a Workers<'a>,
     ) -> Self {
         let (a, b) = if plan.swapped { (rhs, lhs) } else { (lhs, rhs) };
-        // SAFETY: a prepacked operand starts with its least exponent.
-        let (b, b_exponent) =
-            if plan.is_prepacked { (prepacked, unsafe { *prepacked }) } else { (b, u8::MAX) };
+        let (b, b_exponent) = match plan.is_prepacked {
+            // SAFETY: a prepacked operand starts with its least exponent.
+            true => (prepacked, unsafe { *prepacked }),
+            false => (b, u8::MAX),
+        };
         Self {
             plan,
             sum_parts,

@@ -121,28 +121,44 @@ impl Plan {
         workspace: *mut u8,
         workers: &Workers,
     ) -> Result<(), Interrupted> {
-        let buffers = Shared::new(buffers);
-        let solve = |index: usize, workspace: *mut u8| {
-            let workspace: &mut [MaybeUninit<u8>] = match self.workspace_bytes {
-                0 => &mut [],
-                // SAFETY: these bytes are lent to this problem.
-                bytes => unsafe { slice::from_raw_parts_mut(workspace.cast(), bytes) },
-            };
-            let (buffers, strides) = (buffers.get(), &self.strides);
-            (self.solve)(
-                &self.operation,
-                &mut Problem { buffers, strides, index, next: 0, workspace },
-            );
-        };
-        let Some(shares) = &self.shares else {
-            (0..self.batch).for_each(|index| solve(index, workspace));
-            return Ok(());
-        };
-        // SAFETY: the caller lends the workspace, which problems align for themselves, and each
-        // problem writes only its own share of the results.
-        unsafe {
-            shares.run(workspace, workers, |index, scratch| solve(index, scratch.as_mut_ptr()))
+        if let Some(shares) = &self.shares {
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_shared(shares, buffers, workspace, workers) };
         }
+        for index in 0..self.batch {
+            // SAFETY: the caller's promise.
+            unsafe { self.run_one(index, buffers, workspace) };
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn run_shared(
+        &self,
+        shares: &Rows,
+        buffers: &[*mut u8],
+        workspace: *mut u8,
+        workers: &Workers,
+    ) -> Result<(), Interrupted> {
+        let buffers = Shared::new(buffers);
+        // SAFETY: the contract is that of `run`. Each problem has scratch of its own, which it aligns
+        // for itself, and writes only its own share of the results.
+        unsafe {
+            shares.run(workspace, workers, |index, scratch| {
+                self.run_one(index, buffers.get(), scratch.as_mut_ptr())
+            })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn run_one(&self, index: usize, buffers: &[*mut u8], workspace: *mut u8) {
+        let workspace: &mut [MaybeUninit<u8>] = match self.workspace_bytes {
+            0 => &mut [],
+            // SAFETY: the caller lends these bytes.
+            bytes => unsafe { slice::from_raw_parts_mut(workspace.cast(), bytes) },
+        };
+        let mut problem = Problem { buffers, strides: &self.strides, index, next: 0, workspace };
+        (self.solve)(&self.operation, &mut problem);
     }
 }
 
