@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, io};
+use std::{env, fs, io};
 
 use hlojit::HloModule;
 
@@ -21,10 +21,14 @@ fn failures() -> PathBuf {
 
 /// Shrinks and saves the program of a seed that fails, and returns its text.
 fn report(seed: u64, finding: Finding, compare: Comparison) -> String {
+    shrink_and_save(&seeded_bytes(seed), &format!("seed{seed}"), finding, compare)
+}
+
+fn shrink_and_save(bytes: &[u8], name: &str, finding: Finding, compare: Comparison) -> String {
     let mut fails_alike =
         |program: &Program| compare(program).is_err_and(|other| other.kind() == finding.kind());
-    let program = shrink(&seeded_bytes(seed), &mut fails_alike);
-    compare(&program).err().unwrap_or(finding).save(&program, &failures(), &format!("seed{seed}"))
+    let program = shrink(bytes, &mut fails_alike);
+    compare(&program).err().unwrap_or(finding).save(&program, &failures(), name)
 }
 
 fn check_seeds(seeds: std::ops::Range<u64>) {
@@ -115,6 +119,16 @@ fn soak() {
     }
     println!("{passed} programs passed");
     assert_eq!(failed, 0, "programs failed; see {}", failures().display());
+}
+
+/// A fuzzer that crashes in generated code leaves only its input. This makes a program of it.
+#[test]
+#[ignore = "runs the input of the lowering fuzzer in the file HLOJIT_FUZZ_INPUT"]
+fn replay() {
+    let bytes = fs::read(env::var_os("HLOJIT_FUZZ_INPUT").unwrap()).unwrap();
+    if let Err(finding) = compare_in_a_child(&generate(&bytes)) {
+        panic!("{}", shrink_and_save(&bytes, "replayed", finding, compare_in_a_child));
+    }
 }
 
 fn compare_in_a_child(program: &Program) -> Result<(), Finding> {

@@ -421,3 +421,17 @@ fn a_roll_by_a_computed_amount_joins_its_rows_first() {
     );
     assert_eq!(steps, ["scalar", "kernel", ".then"]);
 }
+
+/// The offset is `3048 * i - 249912 * (i / 82) + ...`, and its second term alone passes 2^31 bytes.
+#[test]
+fn the_terms_of_an_offset_may_be_far_larger_than_their_sum() {
+    checked_steps(
+        "ENTRY main {
+            x = f32[82,127,8,3] parameter(0)
+            reversed = f32[3,8,127,82] transpose(x), dimensions={3,2,1,0}
+            mixed = f32[82,127,8,3] reshape(reversed)
+            sum = add(x, mixed)
+            ROOT y = multiply(sum, x)
+        }",
+    );
+}

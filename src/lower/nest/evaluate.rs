@@ -187,7 +187,7 @@ impl NestEmitter<'_> {
             }
         }
         let is_signed = node.ty.is_signed_integer();
-        let is_uniform = self.dependence[id.index()] & point.varying == 0;
+        let is_uniform = point.lanes == 1 || self.dependence[id.index()] & point.varying == 0;
         let value = match is_uniform && point.lanes > 1 {
             true => self.element(id, &mut self.variables_of(point, 1)).value,
             false => self.element(id, point).value,
@@ -314,14 +314,14 @@ impl NestEmitter<'_> {
             }
         };
         let size = ty.byte_size() as i64;
-        let base = offset.add_scalars(self.e, pointer, size);
         if offset.vector.is_none() {
+            let base = offset.add_scalars(self.e, pointer, size);
             return element::load(self.e, ty, base, &byte_offsets(offset, size, point), access);
         }
-        let in_lanes = Position { scalars: SmallVec::new(), ..offset.clone() };
-        let in_lanes = in_lanes.in_lanes(self.e, self.index_lane, point.lanes);
+        // Only the whole offset is known to fit a lane. Its terms may be far larger, and cancel.
+        let in_lanes = offset.in_lanes(self.e, self.index_lane, point.lanes);
         let in_lanes = times(self.e, in_lanes, size);
-        element::gather(self.e, ty, base, in_lanes, access)
+        element::gather(self.e, ty, pointer, in_lanes, access)
     }
 
     /// The elements in registers that a scalar offset might name, each with the test of that.

@@ -98,7 +98,11 @@ impl<'n> CostModel<'n> {
         largest_bytes: usize,
     ) -> Self {
         let fits = |bound: i64| bound.unsigned_abs() < 1 << 30;
-        let indices_fit = largest_bytes < 1 << 30
+        let constant_bytes = nest.iter().map(|(_, node)| match &node.operation {
+            Operation::Load { source: Source::Constant(array), .. } => array.bytes().len(),
+            _ => 0,
+        });
+        let indices_fit = constant_bytes.fold(largest_bytes, usize::max) < 1 << 30
             && nest.indices().map(|index| nest.bounds(index)).all(|b| fits(b.low) && fits(b.high));
         let index_lane = if indices_fit { Lane::I32 } else { Lane::I64 };
         let dependence = nest.dependence();
