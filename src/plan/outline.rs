@@ -1,5 +1,6 @@
 //! Splits long code into functions, since Cranelift's time grows faster than a function's length.
 
+use super::kernel::{Node, Operation};
 use super::steps::{Step, Values};
 
 /// The size of a function, in instructions as `own_size` estimates them.
@@ -18,7 +19,16 @@ pub(super) fn outline(steps: &mut Vec<Step>, values: &mut Values) {
 fn shorten(steps: &mut Vec<Step>, values: &Values, any: &mut bool) -> usize {
     let mut sizes = Vec::with_capacity(steps.len());
     for step in steps.iter_mut() {
-        let inner: usize = step.blocks_mut().into_iter().map(|b| shorten(b, values, any)).sum();
+        let mut inner: usize = step.blocks_mut().into_iter().map(|b| shorten(b, values, any)).sum();
+        if inner > 2 * FUNCTION_SIZE {
+            // Only a conditional has so many blocks. Each branch becomes a function.
+            let branches = step.blocks_mut();
+            inner = 3 * branches.len();
+            for branch in branches {
+                *branch = vec![Step::Outlined(std::mem::take(branch))];
+            }
+            *any = true;
+        }
         sizes.push(own_size(step, values) + inner);
     }
     let total: usize = sizes.iter().sum();
@@ -45,7 +55,12 @@ fn own_size(step: &Step, values: &Values) -> usize {
     let mut count = |id| size += if values[id].is_in_registers() { values[id].elements } else { 2 };
     match step {
         Step::Scalar(stage) => {
-            return stage.kernel.cost().0 + stage.kernel.points(&stage.kernel.loops);
+            let (arithmetic, accesses) = stage.kernel.cost();
+            // An access at a fixed place is free. One at a computed place is clamped and made.
+            let is_computed =
+                |(_, node): (_, &Node)| matches!(node.operation, Operation::ClampedElement(_));
+            let indexing = if stage.kernel.iter().any(is_computed) { 3 * accesses } else { 0 };
+            return arithmetic + indexing + stage.kernel.points(&stage.kernel.loops);
         }
         _ => {
             step.for_each_read(&mut count);

@@ -242,3 +242,57 @@ fn an_argument_of_bytes_is_read_as_floats_in_place_at_any_alignment() {
         run("ROOT y = tuple(x, bytes)", offset);
     }
 }
+
+#[test]
+fn each_branch_of_a_long_switch_is_a_function() {
+    const BRANCHES: u32 = 60;
+    let mut text = String::new();
+    for branch in 0..BRANCHES {
+        writeln!(text, "b{branch} {{ x0 = u32[] parameter(0)  k = u32[] constant({branch})")
+            .unwrap();
+        for n in 0..50 {
+            writeln!(text, "y{n} = multiply(x{n}, x{n})  x{} = add(y{n}, k)", n + 1).unwrap();
+        }
+        text += "}\n";
+    }
+    let names: Vec<_> = (0..BRANCHES).map(|branch| format!("b{branch}")).collect();
+    write!(
+        text,
+        "ENTRY main {{ i = s32[] parameter(0)  x = u32[] parameter(1)
+            ROOT y = u32[] conditional(i{}), branch_computations={{{}}} }}",
+        ", x".repeat(names.len()),
+        names.join(", ")
+    )
+    .unwrap();
+    let functions = steps(&text).iter().filter(|step| step.ends_with("function")).count();
+    assert_eq!(functions, names.len());
+
+    let executable = compile(module(&text), &CompileOptions::new()).unwrap();
+    for branch in [0, 37, BRANCHES - 1] {
+        let index = branch as i32;
+        let result =
+            executable.call(&[ArrayView::scalar(&index), ArrayView::scalar(&3u32)]).unwrap();
+        let expected = (0..50).fold(3u32, |x, _| x.wrapping_pow(2).wrapping_add(branch));
+        assert_eq!(result.as_slice::<u32>(&[]).unwrap(), [expected]);
+    }
+}
+
+#[test]
+fn a_lookup_joins_a_concatenation_whose_first_part_is_one_element() {
+    let text = "ENTRY main {
+        first = s32[1] parameter(0)
+        rest = s32[39999] parameter(1)
+        at = s32[40000] parameter(2)
+        whole = s32[40000] concatenate(first, rest), dimensions={0}
+        table = s32[5000] iota(), iota_dimension=0
+        found = s32[40000] gather(table, at), offset_dims={}, collapsed_slice_dims={0},
+            start_index_map={0}, index_vector_dim=1, slice_sizes={1}
+        ROOT sum = add(whole, found)
+    }";
+    let whole: Vec<i32> = (0..40000).map(|n| 3 * n + 1).collect();
+    let at: Vec<i32> = (0..40000).map(|n| (n * 7 + 9) % 6000 - 5).collect();
+    let arguments = [&whole[..1], &whole[1..], &at].map(ArrayView::vector);
+    let result = compile(module(text), &CompileOptions::new()).unwrap().call(&arguments).unwrap();
+    let expected: Vec<_> = whole.iter().zip(&at).map(|(x, at)| x + at.clamp(&0, &4999)).collect();
+    assert_eq!(result.as_slice::<i32>(&[]).unwrap(), expected);
+}

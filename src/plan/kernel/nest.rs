@@ -86,6 +86,8 @@ pub(crate) struct Reduction {
     /// A point is skipped unless each of these is at least zero.
     pub(crate) guards: Vec<Index>,
     pub(crate) combiner: Combiner,
+    /// Roughly the instructions that combining one point takes.
+    pub(crate) step_cost: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -296,7 +298,7 @@ impl Nest {
         for (node, count) in self.nodes.iter().zip(self.repetitions()) {
             let (total, each) = match &node.operation {
                 Operation::Elementwise { .. } => (&mut arithmetic, node.cost()),
-                Operation::Reduce(reduction) => (&mut arithmetic, reduction.initial.len()),
+                Operation::Reduce(reduction) => (&mut arithmetic, reduction.step_cost),
                 Operation::Load { source: Source::Input(_), .. } => (&mut accesses, 1),
                 _ => continue,
             };

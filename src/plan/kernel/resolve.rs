@@ -13,6 +13,7 @@ use crate::hlo::{
     Computation, DotDimensions, Gather, HloModule, Instruction, InstructionId, Op, PadDimension,
     Scatter, WindowDimension,
 };
+use crate::passes::cost::element_cost;
 use crate::shape::{Dims, ElementType, other_dimensions};
 
 type Coordinates = Rc<[Index]>;
@@ -20,6 +21,7 @@ type Coordinates = Rc<[Index]>;
 /// The instructions of one kernel: a fusion's, or a single one.
 #[derive(Clone, Copy)]
 pub(crate) struct Body<'m> {
+    module: &'m HloModule,
     computation: &'m Computation,
     root: &'m Instruction,
     is_fusion: bool,
@@ -35,9 +37,9 @@ impl<'m> Body<'m> {
         match instruction.op {
             Op::Fusion { computation, .. } => {
                 let computation = &module[computation];
-                Self { computation, root: &computation[computation.root], is_fusion: true }
+                Self { module, computation, root: &computation[computation.root], is_fusion: true }
             }
-            _ => Self { computation, root: instruction, is_fusion: false },
+            _ => Self { module, computation, root: instruction, is_fusion: false },
         }
     }
 
@@ -461,7 +463,11 @@ impl Resolver<'_> {
         let values = (0..count).map(|array| self.operand(instruction, array, &source)).collect();
         let initial =
             (0..count).map(|array| self.operand_at(instruction, count + array, [])).collect();
-        self.reduction(Reduction { variables, initial, values, guards, combiner })
+        let step_cost = match combiner {
+            Combiner::Computation(reducer) => reducer_cost(&self.body.module[reducer]).max(count),
+            Combiner::SumOfProducts => 1,
+        };
+        self.reduction(Reduction { variables, initial, values, guards, combiner, step_cost })
     }
 
     #[inline(never)]
@@ -488,8 +494,8 @@ impl Resolver<'_> {
             values.push(self.builder.convert(factor, ty));
         }
         let initial = NodeIds::from_slice(&[self.builder.zero(ty)]);
-        let combiner = Combiner::SumOfProducts;
-        self.reduction(Reduction { variables, initial, values, guards: Vec::new(), combiner })
+        let (guards, combiner) = (Vec::new(), Combiner::SumOfProducts);
+        self.reduction(Reduction { variables, initial, values, guards, combiner, step_cost: 1 })
     }
 
     /// Returns the first result.
@@ -501,4 +507,15 @@ impl Resolver<'_> {
         }
         NodeId(reduce.0 + 1)
     }
+}
+
+/// Roughly the instructions of one call, less the few that limits on unrolling allow for anyway,
+/// such as those of an argmax.
+fn reducer_cost(reducer: &Computation) -> usize {
+    const ALLOWED_FOR: usize = 8;
+    let costs = reducer.instructions.iter().filter_map(|instruction| {
+        let shape = instruction.shape.as_array().filter(|_| instruction.op.is_elementwise())?;
+        Some(element_cost(&instruction.op, shape.element_type()))
+    });
+    costs.sum::<usize>().saturating_sub(ALLOWED_FOR)
 }
