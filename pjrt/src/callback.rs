@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 
-use hlojit::{CallFrame, CustomCallResult, CustomCalls};
+use hlojit::{CallFrame, CustomCallResult, CustomCalls, Error, ErrorKind};
 
 use crate::abi::{GivenSlice, Lent};
 
@@ -21,9 +21,9 @@ pub struct HostCall {
     operands: Lent<Lent<u8>>,
     /// The same for the results, which the handler writes.
     results: Lent<Lent<u8>>,
-    /// Sets `failure`, which is the first argument, to a message in UTF-8.
-    fail: extern "C" fn(&mut Option<String>, &GivenSlice<u8>),
-    failure: *mut Option<String>,
+    /// Sets `outcome`, which is the first argument. The message, in UTF-8, is empty on success.
+    finish: extern "C" fn(&mut Option<String>, &GivenSlice<u8>),
+    outcome: *mut Option<String>,
 }
 
 type Handler = extern "C" fn(&HostCall);
@@ -47,19 +47,26 @@ pub fn custom_calls() -> CustomCalls {
 }
 
 fn call(handler: Handler, frame: CallFrame<'_, '_>) -> CustomCallResult {
-    extern "C" fn fail(failure: &mut Option<String>, message: &GivenSlice<u8>) {
-        *failure = Some(String::from_utf8_lossy(message.get().unwrap_or_default()).into());
+    extern "C" fn finish(outcome: &mut Option<String>, message: &GivenSlice<u8>) {
+        *outcome = Some(String::from_utf8_lossy(message.get().unwrap_or_default()).into());
     }
     let writable = |bytes: &mut [u8]| Lent(bytes.as_mut_ptr().cast_const(), bytes.len());
     let operands = Vec::from_iter(frame.operands.iter().map(|array| Lent::new(array.bytes())));
     let results = Vec::from_iter(frame.results.iter_mut().map(|array| writable(array.bytes_mut())));
-    let mut failure = None;
+    let mut outcome = None;
     handler(&HostCall {
         index: frame.attributes.integer("index")?,
         operands: Lent::new(&operands),
         results: Lent::new(&results),
-        fail,
-        failure: &raw mut failure,
+        finish,
+        outcome: &raw mut outcome,
     });
-    failure.map_or(Ok(()), |message| Err(message.into()))
+    match outcome {
+        Some(message) if message.is_empty() => Ok(()),
+        Some(message) => Err(message.into()),
+        // Python raises for a pending signal as it enters the handler, and ctypes drops that.
+        None => {
+            Err(Error::new(ErrorKind::Cancelled, "a callback was interrupted, as by Ctrl-C").into())
+        }
+    }
 }

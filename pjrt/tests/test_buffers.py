@@ -90,6 +90,13 @@ def test_a_donated_array_is_updated_in_place_and_deleted() -> None:
         increment(x)
 
 
+def test_a_donated_array_may_become_one_of_another_shape() -> None:
+    x = jnp.arange(32.0)
+    y = jax.jit(lambda a: a[::-1].reshape(8, 4) + 1, donate_argnums=0)(x)
+    assert x.is_deleted()
+    np.testing.assert_array_equal(y, np.arange(32.0)[::-1].reshape(8, 4) + 1)
+
+
 def test_donation_spares_a_numpy_view_and_a_second_use() -> None:
     x = jnp.arange(3.0)
     view = np.asarray(x)

@@ -1,13 +1,15 @@
 """Calls from a program back into Python."""
 
 import gc
+import signal
+import threading
 import weakref
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental import io_callback
+from jax.experimental import checkify, io_callback
 
 
 @pytest.mark.parametrize("ordered", [False, True])
@@ -69,3 +71,28 @@ def test_a_callback_lives_as_long_as_its_executable() -> None:
     jax.clear_caches()
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_before_a_callback_ends_the_run() -> None:
+    @jax.jit
+    def program(steps: int) -> jax.Array:
+        started = io_callback(begin, np.float32(0))
+        x = jax.lax.fori_loop(0, steps, lambda _, x: jnp.sin(x) + 1, started)
+        return jax.pure_callback(lambda _: np.float32(42), x, x)
+
+    def begin() -> np.float32:
+        threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
+        return np.float32(0)
+
+    with pytest.raises(jax.errors.JaxRuntimeError, match="Ctrl-C|KeyboardInterrupt"):
+        program(50_000_000)
+
+
+def test_a_failed_check_names_its_message() -> None:
+    def checked(x: jax.Array) -> jax.Array:
+        checkify.check(x > 0, "not positive: {}", x)
+        return x
+
+    error, _ = jax.jit(checkify.checkify(checked))(-2.0)
+    assert "not positive: -2.0" in str(error.get())

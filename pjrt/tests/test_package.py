@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import hlojit_pjrt
+import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -40,6 +41,14 @@ def test_environment_variables_choose_it_and_give_it_options(tmp_path: Path) -> 
     )
     assert done.stdout == "hlojit 0.0\n"
     assert list(tmp_path.glob("*.before_optimizations.txt"))
+
+
+def test_a_wrong_option_stops_only_programs_that_ask_for_hlojit() -> None:
+    options = {"JAX_PJRT_CLIENT_CREATE_OPTIONS": "strict:perhaps"}
+    assert python("print(jax.numpy.ones(1))", **options).stdout == "[1.]\n"
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        python("jax.numpy.ones(1)", JAX_PLATFORMS="hlojit", **options)
+    assert "the option `strict`" in failure.value.stderr
 
 
 def test_an_untested_version_of_jax_is_named() -> None:

@@ -88,3 +88,10 @@ def test_threads_compile_run_and_donate_at_once() -> None:
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(work, range(16))) == [100 + number for number in range(16)]
+
+
+def test_a_complex_convolution_and_a_default_branch_run() -> None:
+    x, taps = np.array([1 + 2j, 3 - 1j, 2j]), np.array([1j, 2])
+    np.testing.assert_allclose(jnp.convolve(x, taps), np.convolve(x, taps))
+    chosen = jax.jit(lambda x: jax.lax.platform_dependent(x, cpu=jnp.negative, default=jnp.square))
+    assert chosen(3) == 9

@@ -34,6 +34,8 @@ def initialize() -> None:
     # use it. The priority is below that of its CPU back end, which stays the default.
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     xla_bridge.register_plugin(PLATFORM, priority=-100, library_path=library_path())
+    # Nor may its failure to start stop them. JAX still raises where `JAX_PLATFORMS` names it.
+    xla_bridge._backend_factories[PLATFORM].fail_quietly = True
     lowering.register_rules(PLATFORM)
     callbacks.set_handler(library_path())
 

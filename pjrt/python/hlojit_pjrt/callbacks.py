@@ -31,8 +31,8 @@ class _HostCall(ctypes.Structure):
         ("operand_count", ctypes.c_size_t),
         ("results", ctypes.POINTER(_Bytes)),
         ("result_count", ctypes.c_size_t),
-        ("fail", ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(_Bytes))),
-        ("failure", ctypes.c_void_p),
+        ("finish", ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.POINTER(_Bytes))),
+        ("outcome", ctypes.c_void_p),
     )
 
 
@@ -71,12 +71,13 @@ _indices = itertools.count()
 @ctypes.CFUNCTYPE(None, ctypes.POINTER(_HostCall))
 def _handle(pointer: Any) -> None:
     call = pointer.contents
+    message = b""
     try:
         _callbacks[call.index](call)
-    except BaseException:  # noqa: BLE001 (ctypes would drop it, and the program would go on)
+    except BaseException:  # noqa: BLE001 (ctypes would drop it, and its message with it)
         message = traceback.format_exc().encode(errors="replace")
-        start = ctypes.cast(ctypes.c_char_p(message), ctypes.c_void_p)
-        call.fail(call.failure, _Bytes(start, len(message)))
+    start = ctypes.cast(ctypes.c_char_p(message), ctypes.c_void_p)
+    call.finish(call.outcome, _Bytes(start, len(message)))
 
 
 def set_handler(library_path: str) -> None:
