@@ -9,8 +9,8 @@ use hlojit_runtime::Cancellation;
 use crate::error::{Error, Result};
 use crate::literal::Literal;
 
-/// Cancellation is a flag that wakes nobody, so a blocked reader looks at it this often.
-const CANCELLATION_POLL: Duration = Duration::from_millis(2);
+/// Cancellation is a flag that wakes nobody, so whoever waits looks at it this often.
+pub(super) const CANCELLATION_POLL: Duration = Duration::from_millis(2);
 
 /// A device's infeed and outfeed.
 #[derive(Debug, Default)]

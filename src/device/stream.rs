@@ -6,7 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::{self, ThreadId};
 
+use hlojit_runtime::Cancellation;
+
 use super::Device;
+use super::feeds::CANCELLATION_POLL;
 use crate::error::{Error, Result};
 
 type Task = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -59,13 +62,19 @@ impl Stream {
 
     /// Runs `task` after all earlier work. [`Self::block_host_until_done`] reports its failure.
     pub fn enqueue(&self, task: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+        self.submit(Box::new(task)).map(drop)
+    }
+
+    /// Queues a task, and gives the event of its end.
+    pub(crate) fn submit(&self, task: Task) -> Result<Event> {
         let mut worker = lock(&self.0.worker);
         let worker = match &mut *worker {
             Some(worker) => worker,
             none => none.insert(Worker::start(self.0.progress.clone())?),
         };
         self.0.enqueued.fetch_add(1, Ordering::Release);
-        worker.tasks.send(Box::new(task)).map_err(|_| Error::internal("a stream's thread ended"))
+        worker.tasks.send(task).map_err(|_| Error::internal("a stream's thread ended"))?;
+        Ok(self.record_event())
     }
 
     /// An event that happens when all the work that is queued now has finished.
@@ -84,21 +93,31 @@ impl Stream {
 
     /// Waits for the queued work, and reports the first task that failed since the last such call.
     pub fn block_host_until_done(&self) -> Result<()> {
-        self.wait_for_queued_work();
+        self.wait_for_queued_work(None);
         lock(&self.0.progress.failure).take().map_or(Ok(()), Err)
     }
 
+    /// Returns early once `cancellation` is set.
     #[inline]
-    pub(crate) fn wait_for_queued_work(&self) {
+    pub(crate) fn wait_for_queued_work(&self, cancellation: Option<&Cancellation>) {
         let queued = self.0.enqueued.load(Ordering::Acquire);
-        if self.0.progress.finished.load(Ordering::Acquire) >= queued {
+        // A task that waits for its own stream is already after all earlier work.
+        if self.0.progress.finished.load(Ordering::Acquire) >= queued || self.is_current() {
             return;
         }
-        // A task that waits for its own stream is already after all earlier work.
-        let worker = lock(&self.0.worker).as_ref().map(|worker| worker.thread);
-        if worker != Some(thread::current().id()) {
-            self.record_event().wait();
+        let event = self.record_event();
+        let Some(cancellation) = cancellation else { return event.wait() };
+        while !event.is_done() && !cancellation.is_cancelled() {
+            let Progress { failure, changed, .. } = &*event.progress;
+            drop(
+                changed.wait_timeout_while(lock(failure), CANCELLATION_POLL, |_| !event.is_done()),
+            );
         }
+    }
+
+    /// Whether the caller is one of the stream's own tasks.
+    pub(crate) fn is_current(&self) -> bool {
+        lock(&self.0.worker).as_ref().is_some_and(|worker| worker.thread == thread::current().id())
     }
 }
 

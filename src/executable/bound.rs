@@ -138,7 +138,7 @@ impl<'a> BoundExecutable<'a> {
         let Self { executable, options, bound, frame } = self;
         let signature = executable.signature();
         options.wait_for_stream();
-        options.check()?;
+        options.check(executable.common().topology)?;
         check_donations(signature, |_| false)?;
         check_results(signature, results)?;
         for (number, view) in merge(bound, arguments)?.enumerate() {

@@ -170,7 +170,7 @@ unsafe fn allocate(
     frame: &mut Frame,
     mut reuse: impl FnMut(usize) -> bool,
 ) -> Result<ScopedShapedBuffer> {
-    options.check()?;
+    options.check(program.common().topology)?;
     let Common { signature, null_result: template, .. } = program.common();
     let mut null = template.clone();
     null.set_device_ordinal(options.device_ordinal());

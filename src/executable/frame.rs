@@ -181,13 +181,11 @@ impl Frame {
         let pool = device.and_then(|device| device.pool()).unwrap_or(pool);
         let cancellation = token.map_or(never_cancelled, |token| token.flag());
         let mut context = RunContext::new(Workers::new(pool, cancellation));
-        context.feeds = device.map(|device| device.feeds());
+        context.feeds = options.feeds();
         context.rng_state = Some(rng_state);
         if let Some(member) = options.membership() {
             (context.replica_id, context.partition_id) = (member.replica_id, member.partition_id);
             context.transport = Some(&*member.transport);
-        } else {
-            program.common().topology.check_device_count(1)?;
         }
 
         log::trace!("running {name} on device {}", options.device_ordinal());

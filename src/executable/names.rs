@@ -67,6 +67,14 @@ impl Signature {
         let mut message = format!("{count}: there is no array for {}", self.list(missing));
         if !matched.unused.is_empty() {
             let unused = list(matched.unused.iter().filter_map(|&position| names[position]));
+            // An array that goes by order may have taken the place of a misspelt one.
+            let is_by_order = |&input: &usize| {
+                matched.sources[input].is_some_and(|source| names[source].is_none_or(is_positional))
+            };
+            let by_order: Vec<_> = (0..self.inputs().len()).filter(is_by_order).collect();
+            if !by_order.is_empty() {
+                message += &format!("; no name matches {}, filled in order", self.list(by_order));
+            }
             message += &format!("; nothing takes {unused}");
         }
         Err(Error::invalid_argument(message))
@@ -192,6 +200,11 @@ mod tests {
         assert!(error(&[Some("a/w"), Some("a.w")]).contains("`a/w`, `a.w` all match"));
         assert!(
             error(&[Some("a/w"), Some("c")]).ends_with("no array for `b_w`; nothing takes `c`")
+        );
+        let three = self::signature(&["a", "b", "x"]);
+        let misspelt = three.match_all_names(&[Some("A"), Some("b"), None]).unwrap_err();
+        assert!(
+            misspelt.message().ends_with("no name matches `a`, filled in order; nothing takes `A`")
         );
         assert!(error(&[None, None, None]).contains("keep_unused=True"));
     }

@@ -97,17 +97,20 @@ pub(crate) fn run_on_devices<T: Send>(
         caller.unpark();
         outcome
     };
+    let options = &Vec::from_iter(options.iter().map(RunOptions::for_another_thread));
     let run_device = |position: usize, device: usize| {
         let membership = Membership {
             replica_id: (device / topology.partitions) as u32,
             partition_id: (device % topology.partitions) as u32,
             transport: transport.clone(),
         };
-        let given = &options[position];
-        let options = given.clone().with_cancellation(stop.clone()).with_membership(membership);
+        let given = options[position].clone().with_membership(membership);
+        let options = given.clone().with_cancellation(stop.clone());
         finish(
             device,
-            catch_panic("execution", || given.check().and_then(|()| run(position, &options))),
+            catch_panic("execution", || {
+                given.check(topology).and_then(|()| run(position, &options))
+            }),
         )
     };
     thread::scope(|scope| {

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::ExecutionProfile;
-use super::replicated::Membership;
+use super::replicated::{Membership, Topology};
 use crate::context::CancellationToken;
 #[cfg(feature = "mpi")]
 use crate::context::Mpi;
-use crate::device::{DeviceMemoryAllocator, Stream, default_allocator};
+use crate::device::{DeviceMemoryAllocator, Feeds, Stream, default_allocator};
 use crate::error::{Result, bail};
 
 /// Where and how to run. The default is device 0, the caller's thread and a shared caching allocator.
@@ -21,6 +21,10 @@ pub struct RunOptions {
     profile: Option<ExecutionProfile>,
     cancellation: Option<CancellationToken>,
     membership: Option<Membership>,
+    /// In place of those of the stream's device.
+    feeds: Option<Arc<Feeds>>,
+    /// Whether a task of the stream waits for this run, which is so already after all earlier work.
+    is_inside_stream: bool,
     #[cfg(feature = "mpi")]
     mpi: Option<Mpi>,
 }
@@ -110,14 +114,31 @@ impl RunOptions {
         Ok(0..count)
     }
 
+    /// Returns early if the run is cancelled, which [`Self::check`] then reports.
     pub(super) fn wait_for_stream(&self) {
-        if let Some(stream) = &self.stream {
-            stream.wait_for_queued_work();
+        if let Some(stream) = self.stream.as_ref().filter(|_| !self.is_inside_stream) {
+            stream.wait_for_queued_work(self.cancellation().map(CancellationToken::flag));
         }
     }
 
+    /// These options, for a run on another thread that this one waits for.
+    pub(super) fn for_another_thread(&self) -> Self {
+        Self { is_inside_stream: self.stream().is_some_and(Stream::is_current), ..self.clone() }
+    }
+
+    pub(crate) fn with_feeds(self, feeds: Arc<Feeds>) -> Self {
+        Self { feeds: Some(feeds), ..self }
+    }
+
+    pub(super) fn feeds(&self) -> Option<&Feeds> {
+        self.feeds.as_deref().or_else(|| Some(self.stream()?.device().feeds()))
+    }
+
     /// Refuses a run that must not start.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self, topology: Topology) -> Result<()> {
+        if self.membership.is_none() {
+            topology.check_device_count(1)?;
+        }
         if let (Some(stream), Some(chosen)) = (&self.stream, self.device_ordinal)
             && stream.device().ordinal() != chosen
         {

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt::{self, Write};
+use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
@@ -104,7 +105,7 @@ impl Signature {
         signature
     }
 
-    /// Takes the module's aliases, and gives each buffer donor the first free output of its shape.
+    /// Takes the module's aliases, and gives each buffer donor an output of its shape, or else of its size.
     fn add_aliases(&mut self, module: &HloModule) {
         for alias in &module.aliases {
             let input = self.find_input(alias.parameter, &alias.parameter_index);
@@ -114,21 +115,29 @@ impl Signature {
                 self.try_alias(input, output);
             }
         }
-        let mut free = FxHashMap::<_, VecDeque<_>>::default();
-        for (number, output) in self.outputs.iter().enumerate() {
-            if output.aliased_input.is_none() {
-                free.entry(output.shape.clone()).or_default().push_back(number);
-            }
-        }
         let donors = module.buffer_donors.iter();
         let mut donors: Vec<_> =
             donors.filter_map(|(p, index)| self.find_input(*p, index)).collect();
-        donors.retain(|&input| self.inputs[input].aliased_output.is_none());
         donors.sort_unstable();
         donors.dedup();
-        for input in donors {
-            let output = free.get_mut(&self.inputs[input].shape).and_then(VecDeque::pop_front);
-            output.into_iter().for_each(|output| self.try_alias(input, output));
+        self.pair_donors(&donors, ArrayShape::clone);
+        self.pair_donors(&donors, |shape| (shape.element_type(), shape.element_count()));
+    }
+
+    /// Gives each donor that is still free the first free output with the same key.
+    fn pair_donors<Key: Eq + Hash>(&mut self, donors: &[usize], key: fn(&ArrayShape) -> Key) {
+        let mut free = FxHashMap::<_, VecDeque<_>>::default();
+        for (number, output) in self.outputs.iter().enumerate() {
+            if output.aliased_input.is_none() {
+                free.entry(key(&output.shape)).or_default().push_back(number);
+            }
+        }
+        for &input in donors {
+            if self.inputs[input].aliased_output.is_none() {
+                let output =
+                    free.get_mut(&key(&self.inputs[input].shape)).and_then(VecDeque::pop_front);
+                output.into_iter().for_each(|output| self.try_alias(input, output));
+            }
         }
     }
 

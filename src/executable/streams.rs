@@ -21,15 +21,15 @@ pub(super) fn execute_async(
     execution.take_donations(&*program, arguments);
     let (arguments, options) = (std::mem::take(arguments), options.clone());
     let (report, outcome) = mpsc::channel();
-    stream.enqueue(move || {
+    let done = stream.submit(Box::new(move || {
         // SAFETY: this closure owns the arguments.
         let output = unsafe { execution.run(&*program, &options) };
         drop((arguments, program, options));
         // Nobody may be waiting, and then the output is dropped here.
         drop(report.send(output));
         Ok(())
-    })?;
-    Ok(PendingExecution { done: stream.record_event(), outcome })
+    }))?;
+    Ok(PendingExecution { done, outcome })
 }
 
 pub(super) fn execute_on_streams(
@@ -44,6 +44,7 @@ pub(super) fn execute_on_streams(
             execute(program, options, arguments[run])
         });
     }
+    let options = Vec::from_iter(options.iter().map(RunOptions::for_another_thread));
     in_parallel(runs, |run| execute(program, &options[run], arguments[run]))
 }
 

@@ -18,6 +18,9 @@ pub(crate) use assemble::set_entry_layouts;
 pub use proto::Snapshot;
 pub use stablehlo::SymbolicParameter;
 
+/// The Ctrl-Z with which some Windows tools end a text.
+const END_OF_FILE: u8 = 0x1a;
+
 impl HloModule {
     /// Reads and verifies a module's text, in HLO or in StableHLO.
     pub fn parse(text: &str) -> Result<Self> {
@@ -75,6 +78,7 @@ impl HloModule {
 }
 
 fn from_text(text: &str, source_name: &str, choose: stablehlo::ChooseDims) -> Result<HloModule> {
+    let text = text.strip_suffix(char::from(END_OF_FILE)).unwrap_or(text);
     if stablehlo::is_stablehlo(text) {
         stablehlo::from_text(text, source_name, choose)
     } else {
@@ -90,6 +94,7 @@ fn refuse_open_sizes(_: &[SymbolicParameter]) -> Result<Vec<Vec<usize>>> {
 
 /// Text has no control characters but white space, and a protocol buffer's first tags are such.
 fn is_binary(bytes: &[u8]) -> bool {
+    let bytes = bytes.strip_suffix(&[END_OF_FILE]).unwrap_or(bytes);
     encoding_rs::Encoding::for_bom(bytes).is_none()
         && bytes.iter().take(512).any(|byte| *byte < b' ' && !byte.is_ascii_whitespace())
 }

@@ -62,7 +62,8 @@ impl Builtin {
                 k <= length && !ty.is_complex() && expected.is_compatible(result)
             }
             (Self::PadToStatic, [Shape::Array(array)], _) => {
-                with_sizes(array).is_compatible(result)
+                array.dims().iter().all(|&size| i32::try_from(size).is_ok())
+                    && with_sizes(array).is_compatible(result)
             }
             (Self::SliceToDynamic, _, Shape::Array(array)) => {
                 with_sizes(array).is_compatible(&all_operands)

@@ -37,6 +37,20 @@ impl Origin {
     pub(crate) fn named(name: &str) -> Arc<Self> {
         Arc::new(Self { name: name.into(), metadata: None })
     }
+
+    pub(crate) fn has_source_line(&self) -> bool {
+        self.metadata.as_ref().is_some_and(|metadata| metadata.source_file.is_some())
+    }
+
+    /// This origin, with the source line of the `site` that it was called from if it has none itself.
+    pub(crate) fn called_from(self: Arc<Self>, site: Option<&Self>) -> Arc<Self> {
+        let site = site.filter(|site| site.has_source_line() && !self.has_source_line());
+        let Some(site) = site.and_then(|site| site.metadata.as_deref()) else { return self };
+        let mut origin = Arc::unwrap_or_clone(self);
+        let own = origin.metadata.get_or_insert_default();
+        (own.source_file, own.source_line) = (site.source_file.clone(), site.source_line);
+        Arc::new(origin)
+    }
 }
 
 /// What the framework recorded about an instruction. Readers resolve stack frames into a file and line.

@@ -16,6 +16,15 @@ pub(crate) const MAX_SHAPE_NODES: usize = 1 << 25;
 /// Replicas times partitions. The shared-memory transport has a slot for each pair.
 pub(crate) const MAX_DEVICES: usize = 2048;
 
+pub(super) fn check_device_counts(replicas: usize, partitions: usize) -> Result<()> {
+    let message = || format!("a module needs between 1 and {MAX_DEVICES} devices");
+    match replicas.saturating_mul(partitions) {
+        0 => Err(Error::invalid_argument(message())),
+        1..=MAX_DEVICES => Ok(()),
+        _ => Err(Error::resource_exhausted(message())),
+    }
+}
+
 #[cold]
 pub(crate) fn too_deep(what: &str, limit: usize) -> Error {
     Error::resource_exhausted(format!("{what} are nested too deeply; the limit is {limit}"))

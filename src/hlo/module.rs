@@ -3,8 +3,8 @@
 use std::ops::{Index, IndexMut};
 
 use super::Computation;
-use super::limits::MAX_DEVICES;
-use crate::error::{Result, ensure};
+use super::limits::check_device_counts;
+use crate::error::Result;
 use crate::shape::ShapeIndex;
 
 /// A computation's position in its module.
@@ -83,10 +83,7 @@ impl HloModule {
 
     /// Sets the devices that the module is compiled for, in place of its header's.
     pub fn set_device_counts(&mut self, replicas: usize, partitions: usize) -> Result<()> {
-        ensure!(
-            (1..=MAX_DEVICES).contains(&replicas.saturating_mul(partitions)),
-            "a module needs between 1 and {MAX_DEVICES} devices"
-        );
+        check_device_counts(replicas, partitions)?;
         (self.replica_count, self.partition_count) = (replicas, partitions);
         Ok(())
     }

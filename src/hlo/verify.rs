@@ -19,7 +19,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::infer::infer_shape;
-use super::limits::{MAX_CALL_DEPTH, MAX_DEVICES, ShapeBudget, too_deep};
+use super::limits::{MAX_CALL_DEPTH, ShapeBudget, check_device_counts, too_deep};
 use super::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
 use crate::error::{Error, Result, bail, ensure};
 use crate::shape::{ArrayShape, Shape};
@@ -146,11 +146,7 @@ impl Verifier<'_> {
 }
 
 fn check_header(module: &HloModule) -> Result<()> {
-    let devices = module.replica_count.saturating_mul(module.partition_count);
-    ensure!(
-        (1..=MAX_DEVICES).contains(&devices),
-        "a module needs between 1 and {MAX_DEVICES} devices"
-    );
+    check_device_counts(module.replica_count, module.partition_count)?;
     let entry = module.entry();
     let (mut outputs, mut inputs) = (FxHashSet::default(), FxHashSet::default());
     let mut claim = |number: usize, index| -> Result<&ArrayShape> {

@@ -76,7 +76,10 @@ impl Batch<'_, '_> {
         let ty = r.element_type(sum);
         let mut count = r.scalar(ty, 1.0);
         for dimension in other_dimensions(r[x].array().rank(), &[self.norm.feature_index]) {
-            let size = r.live_size(x, dimension);
+            let size = match r[x].array().is_dynamic_dimension(dimension) {
+                true => r.live_size(x, dimension),
+                false => r.scalar(ElementType::S64, r.dims(x)[dimension] as f64),
+            };
             let size = r.convert(size, ty);
             count = r.binary(Multiply, count, size);
         }

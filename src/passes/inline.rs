@@ -1,8 +1,12 @@
 //! Inlines calls and fusions, and gives each `while` and `conditional` computations of its own.
 
+use std::sync::Arc;
+
 use super::PassOptions;
 use crate::error::{Error, Result};
-use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op, Operands};
+use crate::hlo::{
+    Computation, ComputationId, HloModule, Instruction, InstructionId, Op, Operands, Origin,
+};
 
 /// Nested calls can make a short module exponentially large.
 const MAX_INSTRUCTIONS: usize = 3_000_000;
@@ -22,10 +26,10 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     }
 
     let shared = vec![None; module.computations.len()];
-    let mut inliner = Inliner { module, sources: vec![module.entry], shared };
+    let mut inliner = Inliner { module, sources: vec![(module.entry, None)], shared };
     let mut computations = Vec::new();
-    while let Some(&source) = inliner.sources.get(computations.len()) {
-        computations.push(inliner.expand(source));
+    while let Some((source, site)) = inliner.sources.get(computations.len()).cloned() {
+        computations.push(inliner.expand(source, site));
     }
     module.computations = computations;
     module.entry = ComputationId::new(0);
@@ -82,8 +86,8 @@ fn expanded_size(module: &HloModule, order: &[ComputationId]) -> usize {
 
 struct Inliner<'a> {
     module: &'a HloModule,
-    /// The old computation that each new one is a copy of.
-    sources: Vec<ComputationId>,
+    /// The old computation that each new one is a copy of, and the loop or conditional that runs it.
+    sources: Vec<(ComputationId, Option<Arc<Origin>>)>,
     /// The one copy of each old reducer or comparator.
     shared: Vec<Option<ComputationId>>,
 }
@@ -93,21 +97,27 @@ struct Frame<'a> {
     callee: &'a Computation,
     /// `None` where parameters stay.
     arguments: Option<Operands>,
+    /// Of the instruction that calls it.
+    site: Option<Arc<Origin>>,
     new_ids: Vec<InstructionId>,
 }
 
 impl<'a> Frame<'a> {
-    fn new(callee: &'a Computation, arguments: Option<Operands>) -> Self {
-        Self { callee, arguments, new_ids: Vec::with_capacity(callee.len()) }
+    fn new(
+        callee: &'a Computation,
+        arguments: Option<Operands>,
+        site: Option<Arc<Origin>>,
+    ) -> Self {
+        Self { callee, arguments, site, new_ids: Vec::with_capacity(callee.len()) }
     }
 }
 
 impl Inliner<'_> {
     /// Works from the caller down, so that a deep chain of calls is copied once.
-    fn expand(&mut self, source: ComputationId) -> Computation {
+    fn expand(&mut self, source: ComputationId, site: Option<Arc<Origin>>) -> Computation {
         let module = self.module;
         let mut instructions: Vec<Instruction> = Vec::with_capacity(module[source].len());
-        let mut frame = Frame::new(&module[source], None);
+        let mut frame = Frame::new(&module[source], None, site);
         let mut callers = Vec::new();
         loop {
             let Some(old) = frame.callee.instructions.get(frame.new_ids.len()) else {
@@ -121,20 +131,22 @@ impl Inliner<'_> {
             };
             let operands: Operands =
                 old.operands.iter().map(|operand| frame.new_ids[operand.index()]).collect();
+            let origin = || old.origin.clone().called_from(frame.site.as_deref());
             if let Some(callee) = inlined_callee(&old.op) {
-                let inner = Frame::new(&module[callee], Some(operands));
+                let inner = Frame::new(&module[callee], Some(operands), Some(origin()));
                 callers.push(std::mem::replace(&mut frame, inner));
             } else if let (Op::Parameter(number), Some(arguments)) = (&old.op, &frame.arguments) {
                 frame.new_ids.push(arguments[*number]);
             } else {
+                let (shape, origin) = (old.shape.clone(), origin());
                 frame.new_ids.push(InstructionId::new(instructions.len()));
-                let (shape, origin) = (old.shape.clone(), old.origin.clone());
-                instructions.push(Instruction { op: self.copy(&old.op), operands, shape, origin });
+                let op = self.copy(&old.op, &origin);
+                instructions.push(Instruction { op, operands, shape, origin });
             }
         }
     }
 
-    fn copy(&mut self, op: &Op) -> Op {
+    fn copy(&mut self, op: &Op, origin: &Arc<Origin>) -> Op {
         let mut copy = op.clone();
         for callee in copy.callees_mut() {
             let fresh = ComputationId::new(self.sources.len());
@@ -143,7 +155,7 @@ impl Inliner<'_> {
                 false => *self.shared[callee.index()].get_or_insert(fresh),
             };
             if new == fresh {
-                self.sources.push(*callee);
+                self.sources.push((*callee, op.is_control_flow().then(|| origin.clone())));
             }
             *callee = new;
         }

@@ -1,6 +1,7 @@
 //! Handles for values that stay on the devices.
 
 use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use rustc_hash::FxHashMap;
@@ -8,13 +9,16 @@ use rustc_hash::FxHashMap;
 use crate::device::{ScopedShapedBuffer, SharedShapedBuffer};
 use crate::error::{Error, Result, bail, ensure};
 
-/// Names a value that an [`AllocationTracker`] holds. A tracker never uses a number twice.
+/// Names a value that an [`AllocationTracker`] holds. No two values ever get the same handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct GlobalDataHandle(pub u64);
+pub struct GlobalDataHandle {
+    tracker: u64,
+    number: u64,
+}
 
 impl fmt::Display for GlobalDataHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "global data handle {}", self.0)
+        write!(f, "global data handle {}", self.number)
     }
 }
 
@@ -22,10 +26,18 @@ impl fmt::Display for GlobalDataHandle {
 #[derive(Debug, Default)]
 pub struct AllocationTracker(Mutex<Records>);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Records {
-    last_handle: u64,
+    last_handle: GlobalDataHandle,
     values: FxHashMap<GlobalDataHandle, Vec<SharedShapedBuffer>>,
+}
+
+impl Default for Records {
+    fn default() -> Self {
+        static TRACKERS: AtomicU64 = AtomicU64::new(0);
+        let tracker = TRACKERS.fetch_add(1, Ordering::Relaxed);
+        Self { last_handle: GlobalDataHandle { tracker, number: 0 }, values: FxHashMap::default() }
+    }
 }
 
 impl AllocationTracker {
@@ -72,7 +84,7 @@ impl AllocationTracker {
 
     /// The buffer of each replica. They keep their memory alive even if the handle is freed.
     ///
-    /// A handle that was never given out is not found, and a freed one is an invalid argument.
+    /// Another tracker's handle is not found, and a freed one is an invalid argument.
     pub fn resolve(&self, handle: GlobalDataHandle) -> Result<Vec<SharedShapedBuffer>> {
         self.records().get(handle).map(<[_]>::to_vec)
     }
@@ -96,16 +108,18 @@ impl AllocationTracker {
 
 impl Records {
     fn insert(&mut self, replicas: Vec<SharedShapedBuffer>) -> GlobalDataHandle {
-        self.last_handle += 1;
-        self.values.insert(GlobalDataHandle(self.last_handle), replicas);
-        GlobalDataHandle(self.last_handle)
+        self.last_handle.number += 1;
+        self.values.insert(self.last_handle, replicas);
+        self.last_handle
     }
 
     fn get(&self, handle: GlobalDataHandle) -> Result<&[SharedShapedBuffer]> {
         match self.values.get(&handle) {
             Some(replicas) => Ok(replicas),
-            None if (1..=self.last_handle).contains(&handle.0) => bail!("{handle} was freed"),
-            None => Err(Error::not_found(format!("there is no {handle}"))),
+            None if handle.tracker == self.last_handle.tracker => bail!("{handle} was freed"),
+            None => {
+                Err(Error::not_found(format!("there is no {handle} here: it is another tracker's")))
+            }
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Literals in and out of every device of a replicated module.
 
+use std::sync::Arc;
+
 use super::{Backend, HloRunner};
 use crate::context::CancellationToken;
 #[cfg(feature = "mpi")]
 use crate::context::Mpi;
-use crate::device::Device;
+use crate::device::{Device, Feeds};
 use crate::error::{Result, ensure};
 use crate::executable::{Executable, RunOptions, run_on_devices};
 use crate::hlo::HloModule;
@@ -114,10 +116,12 @@ impl HloRunner {
         let runner = Self::with_backend(backend);
         run_on_devices(executable, &runs, |position, run| {
             let feeds =
-                Feeds::open(runner.backend().device(run.device_ordinal())?, position, options);
+                filled_feeds(runner.backend().device(run.device_ordinal())?, position, options);
+            let run = run.clone().with_feeds(feeds.clone());
             let result =
-                runner.execute_with_executable(executable, arguments[position % lists], run)?;
-            Ok(DeviceOutput { result, outfeed: feeds.take_outfeed() })
+                runner.execute_with_executable(executable, arguments[position % lists], &run)?;
+            let outfeed = std::iter::from_fn(|| feeds.outfeed.try_pop()).collect();
+            Ok(DeviceOutput { result, outfeed })
         })
     }
 }
@@ -137,27 +141,16 @@ fn assign(backend: &Backend, count: usize, options: &ReplicatedOptions) -> Resul
     ordinals.into_iter().map(on_device).collect()
 }
 
-/// A device's feeds during one run. However that ends, nothing is left in them for the next.
-struct Feeds<'a>(&'a Device);
-
-impl<'a> Feeds<'a> {
-    fn open(device: &'a Device, position: usize, options: &ReplicatedOptions) -> Self {
-        let infeed = &device.feeds().infeed;
-        if let Some(value) = options.infeed.get(position).or(options.infeed.first()) {
-            (0..options.infeed_steps).for_each(|_| infeed.push(value.clone()));
-        }
-        infeed.close();
-        Self(device)
+/// The feeds of one device's run, which no other run shares. Unless the options give values,
+/// they take over what is waiting in the device's infeed.
+fn filled_feeds(device: &Device, position: usize, options: &ReplicatedOptions) -> Arc<Feeds> {
+    let feeds = Feeds::default();
+    if let Some(value) = options.infeed.get(position).or(options.infeed.first()) {
+        (0..options.infeed_steps).for_each(|_| feeds.infeed.push(value.clone()));
+    } else {
+        std::iter::from_fn(|| device.feeds().infeed.try_pop())
+            .for_each(|waiting| feeds.infeed.push(waiting));
     }
-
-    fn take_outfeed(&self) -> Vec<Literal> {
-        std::iter::from_fn(|| self.0.feeds().outfeed.try_pop()).collect()
-    }
-}
-
-impl Drop for Feeds<'_> {
-    fn drop(&mut self) {
-        self.take_outfeed();
-        while self.0.feeds().infeed.try_pop().is_some() {}
-    }
+    feeds.infeed.close();
+    Arc::new(feeds)
 }

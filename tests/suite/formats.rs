@@ -1,6 +1,8 @@
 //! The values of modules read from StableHLO, and of protos. tests/formats/export.py writes the files.
 
-use hlojit::{ArrayLiteral, CompileOptions, ElementType, HloModule, HloRunner, Literal, Snapshot};
+use hlojit::{
+    ArrayLiteral, CompileOptions, ElementType, HloModule, HloRunner, Literal, Signature, Snapshot,
+};
 
 const RUNNING_SUMS: [&[u8]; 3] = [
     include_bytes!("../formats/running_sums.mlir"),
@@ -192,4 +194,36 @@ fn broadcasting_operations_stretch_their_operands() {
     ];
     let expected = floats(&[2, 3], &[11.0, 12.0, 3.0, 21.0, 2.0, 3.0]);
     assert_eq!(run(HloModule::parse(text).unwrap(), &arguments), expected);
+}
+
+#[test]
+fn a_symbolic_export_keeps_the_names_of_its_arguments() {
+    for bytes in RUNNING_SUMS {
+        let signature = Signature::of(&with_three_rows(bytes).unwrap());
+        assert_eq!(Vec::from_iter(signature.inputs().iter().map(|i| i.name())), ["x", "scale"]);
+    }
+}
+
+#[test]
+fn an_unknown_version_of_an_export_is_refused_by_number() {
+    let mut bytes = RUNNING_SUMS[2].to_vec();
+    // The root table starts with the distance back to its list of fields, and the version is the first.
+    let word = |at: usize| i32::from_le_bytes(bytes[at..at + 4].try_into().unwrap());
+    let fields = (word(0) - word(word(0) as usize)) as usize;
+    let version = word(0) as usize + (word(fields + 4) & 0xffff) as usize;
+    bytes[version] = 99;
+    assert!(with_three_rows(&bytes).unwrap_err().message().contains("version 99"));
+}
+
+#[test]
+fn a_composite_runs_as_its_decomposition() {
+    let text = r#"func.func @main(%x: tensor<f32>) -> tensor<f32> {
+        %y = stablehlo.composite "my.double" %x {decomposition = @twice} : (tensor<f32>) -> tensor<f32>
+        return %y : tensor<f32>
+    }
+    func.func private @twice(%x: tensor<f32>) -> tensor<f32> {
+        %y = stablehlo.add %x, %x : tensor<f32>
+        return %y : tensor<f32>
+    }"#;
+    assert_eq!(run(HloModule::parse(text).unwrap(), &[floats(&[], &[4.0])]), floats(&[], &[8.0]));
 }

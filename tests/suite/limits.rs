@@ -233,6 +233,7 @@ fn the_command_refuses_under_a_cap_on_memory_and_leaves_its_output_alone() {
     }
     write("module.hlo", entry(FOUR_TERABYTES).as_bytes());
     refuses("--backend jit", "4000000000000 bytes");
+    refuses("--backend jit", "module.hlo");
     refuses("--backend interpreter", "4000000000000 bytes");
 
     write("module.hlo", entry("ROOT x = f32[100] parameter(0)").as_bytes());
@@ -260,4 +261,38 @@ fn an_array_that_a_pass_widens_past_the_limit_is_refused() {
     );
     let error = run(text.as_bytes(), CompileOptions::new()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::ResourceExhausted, "{error}");
+}
+
+#[test]
+fn too_many_devices_instructions_or_spatial_dimensions_are_refused() {
+    let devices =
+        "HloModule m, replica_count=2049\n".to_owned() + &entry("ROOT x = s32[] constant(1)");
+    let doubling = chain(30, "call(z), to_apply=NEXT");
+    let twice = |text: String, n: usize| {
+        let call = format!("ROOT y = s32[] call(z), to_apply=f{n}\n");
+        text.replace(&call, &format!("z = s32[] call(x), to_apply=f{n}\n{call}"))
+    };
+    let doubling = (0..29).fold(doubling, twice);
+    let (ones, spatial) = (["1"; 13].join(","), ["1"; 11].join("x"));
+    let convolution = entry(&format!(
+        "x = f32[{ones}] iota(), iota_dimension=0; \
+         ROOT y = convolution(x, x), window={{size={spatial}}}, dim_labels=bf0123456789_io0123456789->bf0123456789"
+    ));
+    for (text, words) in [(devices, "2048"), (doubling, "3000000"), (convolution, "limit is 10")] {
+        let error = run(text.as_bytes(), CompileOptions::new()).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::ResourceExhausted && error.message().contains(words),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn a_batch_norm_may_have_a_dimension_past_an_s32() {
+    let text = entry(
+        "x = f32[2,4294967296] parameter(0); v = f32[2] parameter(1); \
+         ROOT y = batch-norm-training(x, v, v), epsilon=0.001, feature_index=0",
+    );
+    let outcome = compile(HloModule::parse(&text).unwrap(), &CompileOptions::new());
+    assert_eq!(outcome.unwrap().signature().outputs()[1].shape().dims(), [2]);
 }

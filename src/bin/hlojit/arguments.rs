@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use hlojit::arrays::{self, NamedArray};
@@ -36,6 +36,24 @@ enum Source {
 }
 
 impl Files {
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.module].into_iter().chain(&self.arrays).map(PathBuf::as_path)
+    }
+
+    pub fn gives_arguments(&self) -> bool {
+        !self.arrays.is_empty() || self.random.is_some()
+    }
+
+    /// Names the module's file in an error that says it is too large.
+    pub fn blame(&self, error: Error) -> Error {
+        match error.kind() {
+            kind @ ErrorKind::ResourceExhausted => {
+                Error::new(kind, format!("{}: {error}", self.module.display()))
+            }
+            _ => error,
+        }
+    }
+
     /// Reads the module. Sizes that it leaves open are those of the arguments.
     pub fn read_module(&self) -> Result<HloModule> {
         self.specialize(&self.module_bytes()?, 0)
@@ -77,7 +95,10 @@ impl Files {
         }
         let signature = Signature::of(&builder.build(builder.tuple(&[]))?);
         let arrays = self.read_arrays()?;
-        let positions = self.match_names(&arrays, &signature)?.sources;
+        let positions = match arrays.is_empty() {
+            true => vec![None; parameters.len()],
+            false => self.match_names(&arrays, &signature)?.sources,
+        };
         let dims = parameters.iter().zip(positions).map(|(parameter, position)| match position {
             Some(position) => {
                 Ok(arrays[position].dims().iter().copied().skip(outer_axes).collect())

@@ -9,6 +9,7 @@ use hlojit::{Backend, Executable, ExecutionProfile, HloExecutionProfile, Result}
 
 use crate::arguments::{Arguments, Files};
 use crate::flags::Engine;
+use crate::results::check_writable;
 use crate::terminal::{self, file_error, with_progress};
 use crate::timer::Timer;
 
@@ -38,6 +39,7 @@ pub struct Profile {
 
 impl Profile {
     pub fn run(self) -> Result<()> {
+        self.trace.iter().try_for_each(|path| check_writable(path, self.files.paths()))?;
         let module = with_progress("reading the module", || self.files.read_module())?;
         let backend = Backend::new(self.engine.compile_options().with_hlo_profiling(true));
         let executable = with_progress("compiling", || backend.compile(module))?;

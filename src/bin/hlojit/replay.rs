@@ -25,7 +25,7 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self) -> Result<()> {
-        self.destination.check()?;
+        self.destination.check(&self.snapshot)?;
         let snapshot =
             with_progress("reading the snapshot", || Snapshot::from_file(&self.snapshot))?;
         let runner = HloRunner::with_backend(Backend::new(self.engine.compile_options()));

@@ -18,13 +18,14 @@ pub struct Destination {
 }
 
 impl Destination {
-    /// Fails now, rather than after a long run, if there is no folder for the file.
-    pub fn check(&self) -> Result<()> {
+    /// Fails now, rather than after a long run of `module`.
+    pub fn check(&self, module: &Path) -> Result<()> {
         let Some(path) = &self.out else { return Ok(()) };
         if path.extension().is_some_and(|ending| ending == "npy" || ending == "safetensors") {
             log::warn!("{} will be an .npz archive, whatever its name", path.display());
         }
-        fs::metadata(folder(path)).map(drop).map_err(|error| file_error("write", path, &error))
+        // The arguments may be replaced, as when the result is their next state.
+        check_writable(path, [module])
     }
 
     /// `arrays` has one for each output of `signature`.
@@ -37,6 +38,24 @@ impl Destination {
                 terminal::print(format_args!("{}: {}\n{array}", output.name(), array.shape()))
             }),
         }
+    }
+}
+
+/// Fails if `path` has no folder, is a folder, or is one of the files to keep.
+pub fn check_writable<'a>(path: &Path, kept: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let refuse = |error: io::Error| Err(file_error("write", path, &error));
+    let is_same = |real: PathBuf| {
+        real.is_file()
+            && kept.into_iter().any(|own| fs::canonicalize(own).is_ok_and(|own| own == real))
+    };
+    match fs::metadata(folder(path)) {
+        Err(error) => refuse(error),
+        Ok(parent) if !parent.is_dir() => refuse(io::ErrorKind::NotADirectory.into()),
+        _ if path.is_dir() => refuse(io::ErrorKind::IsADirectory.into()),
+        _ if fs::canonicalize(path).is_ok_and(is_same) => {
+            refuse(io::Error::other("it is an input"))
+        }
+        _ => Ok(()),
     }
 }
 

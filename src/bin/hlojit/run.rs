@@ -26,19 +26,21 @@ impl Run {
         if self.devices.are_given() {
             return self.devices.run(&self.files, &self.destination, &self.engine);
         }
-        self.destination.check()?;
+        self.destination.check(&self.files.module)?;
         let module = with_progress("reading the module", || self.files.read_module())?;
         let signature = Signature::of(&module);
         let arguments = with_progress("reading the arguments", || {
             self.files.bind(&self.files.read_arrays()?, &signature)
         })?;
         let backend = Backend::new(self.engine.compile_options());
-        let executable = with_progress("compiling", || backend.compile(module))?;
+        let executable = with_progress("compiling", || backend.compile(module))
+            .map_err(|error| self.files.blame(error))?;
         let result = with_progress("running", || {
             let mut inputs = arguments.to_inputs(&signature, &backend)?;
             let options = self.engine.run_options(&backend)?;
             executable.execute_with_donation(&options, &mut inputs)?.result().to_literal()
-        })?;
+        })
+        .map_err(|error| self.files.blame(error))?;
         let (transfers, device) = (backend.transfer_manager(), backend.device(0)?);
         if transfers.try_transfer_literal_from_outfeed(device).is_some() {
             log::warn!("the module wrote to its outfeed, which the command does not keep");

@@ -66,7 +66,8 @@ impl Snapshot {
 
     /// Reads an `HloSnapshot`, or an `HloUnoptimizedSnapshot` of one device, and verifies its module.
     pub fn from_proto(bytes: &[u8]) -> Result<Self> {
-        let (module, envelopes) = unwrapped(bytes)?;
+        let (module, envelopes) =
+            unwrapped(bytes).map_err(|error| error.context("this is not an HloSnapshot"))?;
         let module = read::module(module)?;
         let (arguments, result) = if envelopes == 2 {
             let SnapshotProto { arguments, result, .. } = decode(bytes)?;

@@ -2,7 +2,7 @@
 
 use super::reduction::window_places;
 use super::{Site, array_of, distinct_dimensions, extent, extents_except, resized, same_type};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::hlo::{Convolution, DotDimensions, FftType, TriangularSolve};
 use crate::shape::{ArrayShape, ElementType};
 
@@ -51,10 +51,11 @@ impl Site<'_> {
         let Convolution { window, dimensions: d, feature_group_count, batch_group_count } =
             convolution;
         let rank = window.len() + 2;
-        ensure!(
-            window.len() <= MAX_SPATIAL_DIMENSIONS,
-            "there are too many spatial dimensions; the limit is {MAX_SPATIAL_DIMENSIONS}"
-        );
+        if window.len() > MAX_SPATIAL_DIMENSIONS {
+            return Err(Error::resource_exhausted(format!(
+                "there are too many spatial dimensions; the limit is {MAX_SPATIAL_DIMENSIONS}"
+            )));
+        }
         ensure!(
             input.rank() == rank && kernel.rank() == rank,
             "{input} and {kernel} do not fit a window of {} dimension(s)",

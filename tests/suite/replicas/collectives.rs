@@ -116,6 +116,14 @@ fn several_operands_empty_arrays_and_started_collectives_work() {
       start = (s32[2,2], s32[0,2]) all-reduce-start(x, none), replica_groups={{0,1},{2,3}}, to_apply=digits
       ROOT y = (s32[2,2], s32[0,2]) all-reduce-done(start)";
     assert_eq!(matrices(FOUR, body)[1], [21, 32, 43, 54]);
+    let body = "
+      start = (s32[2,2], s32[2,2]) collective-permute-start(x), source_target_pairs={{0,1}}
+      ROOT y = s32[2,2] collective-permute-done(start)";
+    assert_eq!(matrices(FOUR, body)[..2], [[0; 4], [1, 2, 3, 4]]);
+    let body = "
+      start = (s32[2,2], s32[4,2]) all-gather-start(x), replica_groups={{0,1},{2,3}}, dimensions={0}
+      ROOT y = s32[4,2] all-gather-done(start)";
+    assert_eq!(matrices(FOUR, body)[0], [1, 2, 3, 4, 11, 12, 13, 14]);
 }
 
 #[test]

@@ -118,3 +118,16 @@ fn each_device_draws_its_own_random_numbers_and_the_same_on_every_run() {
         );
     }
 }
+
+#[test]
+fn a_replicated_run_leaves_the_feeds_of_its_devices_alone() {
+    let entry = "ENTRY main { x = s32[] parameter(0)  t = token[] after-all()
+        both = (s32[], token[]) infeed(t)  ROOT y = s32[] get-tuple-element(both), index=0 }";
+    let (runner, [zero, queued, fed]) = (HloRunner::default(), [0, 7, 9].map(|x| array(&[], &[x])));
+    let (transfers, device) =
+        (runner.backend().transfer_manager(), runner.backend().device(0).unwrap());
+    transfers.transfer_literal_to_infeed(device, queued.clone());
+    let (options, arguments) = (ReplicatedOptions::new().with_infeed(vec![fed.clone()], 1), [zero]);
+    assert_eq!(run(&runner, module("", entry), &arguments, &options).unwrap()[0].result, fed);
+    assert_eq!(runner.execute(module("", entry), &arguments).unwrap(), queued);
+}

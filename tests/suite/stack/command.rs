@@ -275,3 +275,54 @@ fn open_sizes_come_from_the_arguments_for_inspection_and_on_replicas() {
     let printed = folder.succeeds("run module.hlo rows.npz --replicas 2");
     assert!(printed.contains("f32[2,3]") && printed.contains("-6"), "{printed}");
 }
+
+#[test]
+fn a_file_is_not_written_over_the_module_or_into_nowhere() {
+    let folder = Folder::new(NEGATE);
+    folder.fails("run module.hlo args.npz --out ./module.hlo", "it is an input");
+    folder.fails("profile module.hlo args.npz --trace args.npz", "it is an input");
+    assert_eq!(fs::read_to_string(folder.path("module.hlo")).unwrap(), NEGATE);
+
+    let folder =
+        Folder::new(ENDLESS.replace("parameter(0)  ROOT end", "constant(1)  ROOT end").as_str());
+    folder.fails("run module.hlo --out .", "is a directory");
+    folder.fails("profile module.hlo --trace missing/trace.json", "missing/trace.json");
+}
+
+#[test]
+fn check_takes_arrays_or_a_snapshot() {
+    let folder = Folder::new(NEGATE);
+    let verdict = folder.succeeds("check module.hlo args.npz");
+    assert!(verdict.contains("agree") || verdict.contains("identical"), "{verdict}");
+    assert_eq!(folder.hlojit("run module.hlo args.npz --dump-to . --dump-snapshots").code, 0);
+    let snapshot = "module_0000.negate.execution_0000.hlo_snapshot.pb";
+    assert_eq!(folder.succeeds(&format!("check {snapshot}")), verdict);
+}
+
+#[test]
+fn inspect_prints_each_stage() {
+    let folder = Folder::new("ENTRY main { x = f32[99] parameter(0)  ROOT y = negate(abs(x)) }");
+    for (stage, words) in [
+        ("signature", "input 0: x f32[99]"),
+        ("hlo", "negate("),
+        ("optimized", "fusion("),
+        ("plan", "kernel y"),
+        ("clif", "block0"),
+        ("asm", "ret"),
+        ("dot", "subgraph cluster"),
+    ] {
+        let Outcome { code, stdout, .. } =
+            folder.hlojit(&format!("inspect module.hlo --stage {stage}"));
+        assert!(code == 0 && stdout.contains(words), "{stage}: {stdout}");
+    }
+}
+
+#[test]
+fn a_text_may_end_with_ctrl_z() {
+    let folder = Folder::new(NEGATE);
+    let clean = folder.succeeds("run module.hlo args.npz");
+    for padding in [0, 600] {
+        fs::write(folder.path("module.hlo"), format!("{NEGATE}{:padding$}\r\n\x1a", "")).unwrap();
+        assert_eq!(folder.succeeds("run module.hlo args.npz"), clean);
+    }
+}

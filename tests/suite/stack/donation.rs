@@ -139,3 +139,34 @@ fn leaves_that_share_memory_are_not_overwritten() {
     }
     assert_eq!(allocator.live(), 0);
 }
+
+#[test]
+fn a_run_on_too_few_devices_keeps_its_donations() {
+    let text = "HloModule m, replica_count=2, input_output_alias={ {}: (0, {}, may-alias) }
+        ENTRY main { x = f32[4] parameter(0)
+          ROOT y = f32[4] collective-permute(x), source_target_pairs={{0,1}} }";
+    for executable in executables(text) {
+        let mut inputs = [ExecutionInput::donated(buffer(&vector(&[1.0; 4])))];
+        let outcome = executable.execute_with_donation(&RunOptions::new(), &mut inputs);
+        assert_fails(outcome, ErrorKind::InvalidArgument, "cannot run on 1 device");
+        assert_eq!(inputs[0].take_donated(&[]).unwrap().to_literal().unwrap(), vector(&[1.0; 4]));
+    }
+}
+
+#[test]
+fn a_donor_may_become_a_result_of_another_shape() {
+    let text = "HloModule m, buffer_donor={ (0, {}) }
+        ENTRY main { x = f32[4] parameter(0)  z = reverse(x), dimensions={0}  ROOT y = f32[2,2] reshape(z) }";
+    for executable in executables(text) {
+        let x = buffer(&vector(&[1.0, 2.0, 3.0, 4.0]));
+        let (start, mut inputs) = (address(&x, &[]), [ExecutionInput::donated(x)]);
+        let y = executable
+            .execute_with_donation(&RunOptions::new(), &mut inputs)
+            .unwrap()
+            .into_result();
+        assert_eq!(
+            (address(&y, &[]), y.as_slice::<f32>(&[]).unwrap()),
+            (start, &[4.0, 3.0, 2.0, 1.0][..])
+        );
+    }
+}

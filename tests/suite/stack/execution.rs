@@ -249,3 +249,31 @@ fn dumps_have_xlas_names_and_parse() {
         assert_eq!(names, all[..if is_jit { 3 } else { 1 }]);
     }
 }
+
+#[test]
+fn cancellation_ends_the_wait_for_a_stream() {
+    let stream = Stream::new(&Device::new(0));
+    let (open_gate, gate) = std::sync::mpsc::channel::<()>();
+    stream.enqueue(move || gate.recv().or(Ok(()))).unwrap();
+    for executable in executables(NEGATE) {
+        let token = CancellationToken::with_timeout(Duration::from_millis(5)).unwrap();
+        let options = RunOptions::new().with_stream(stream.clone()).with_cancellation(token);
+        let outcome = executable.call_with(&options, &[ArrayView::vector(&[0f32; 4])]);
+        assert_fails(outcome, ErrorKind::Cancelled, "deadline");
+    }
+    drop(open_gate);
+}
+
+#[test]
+fn a_task_may_run_on_several_streams_and_its_own() {
+    for executable in executables(NEGATE) {
+        let backend = Backend::default();
+        let runs = [RunOptions::new(), backend.run_options(0).unwrap()];
+        let task = move || {
+            let x = buffer(&vector(&[1.0; 4]));
+            executable.execute_on_streams(&runs, &[&[x.as_shaped_buffer()][..]; 2]).map(drop)
+        };
+        backend.stream(0).unwrap().enqueue(task).unwrap();
+        backend.stream(0).unwrap().block_host_until_done().unwrap();
+    }
+}

@@ -159,3 +159,20 @@ fn json_and_traces_keep_every_call_and_any_text() {
         assert!(slices.is_sorted_by_key(|slice| slice["ts"].as_f64()));
     }
 }
+
+#[test]
+fn inlined_work_without_a_line_takes_that_of_its_call() {
+    let hlo = r#"helper { a = f32[99] parameter(0)  ROOT inner = tanh(a) }
+        ENTRY main { x = f32[99] parameter(0)
+          ROOT y = f32[99] call(x), to_apply=helper, metadata={source_file="m.py" source_line=7} }"#;
+    let stablehlo = r#"func.func @main(%x: tensor<99xf32>) -> tensor<99xf32> {
+          %y = call @helper(%x) : (tensor<99xf32>) -> tensor<99xf32> loc("m.py":7:1)
+          return %y : tensor<99xf32> }
+        func.func private @helper(%a: tensor<99xf32>) -> tensor<99xf32> {
+          %b = stablehlo.tanh %a : tensor<99xf32>
+          return %b : tensor<99xf32> }"#;
+    for text in [hlo, stablehlo] {
+        let profile = profile(text, CompileOptions::new(), &[ArrayView::vector(&[0.5f32; 99])]);
+        assert_eq!(profile.kernels()[0].source_lines(), [("m.py", 7)], "{profile}");
+    }
+}

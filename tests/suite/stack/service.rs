@@ -1,8 +1,8 @@
 //! The runner, the allocation tracker and the service.
 
 use hlojit::{
-    AllocationTracker, ArrayShape, ArrayView, ElementType, ExecuteRequest, GlobalDataHandle,
-    HloModuleConfig, HloRunner, Service, Shape, ShapedBuffer,
+    AllocationTracker, ArrayShape, ArrayView, ElementType, ExecuteRequest, HloModuleConfig,
+    HloRunner, Service, Shape, ShapedBuffer,
 };
 
 use super::*;
@@ -55,9 +55,9 @@ fn a_tuples_elements_outlive_it_in_its_memory() {
 
     assert_fails(tracker.unregister(tuple), ErrorKind::InvalidArgument, "handle 1 was freed");
     assert_fails(
-        tracker.resolve(GlobalDataHandle(99)),
+        tracker.resolve(AllocationTracker::new().register(super::buffer(&vector(&[1.0])))),
         ErrorKind::NotFound,
-        "no global data handle 99",
+        "another tracker",
     );
 }
 

@@ -6,7 +6,9 @@ use super::{Bindings, Folder, Importer, Values, origin};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::assemble::set_entry_layouts;
 use crate::formats::stablehlo::export::Calling;
-use crate::formats::stablehlo::ir::{Attribute, Attributes, Location, Operation, Type};
+use crate::formats::stablehlo::ir::{
+    Attribute, Attributes, Location, Operation, Region, Type, ValueId,
+};
 use crate::formats::stablehlo::{ChooseDims, SymbolicParameter};
 use crate::hlo::{Alias, Builder, HloModule, verify};
 use crate::shape::Shape;
@@ -75,11 +77,23 @@ struct Parameter<'o, 'a> {
 impl Parameter<'_, '_> {
     fn name(&self, number: usize) -> String {
         let named = self.location.as_ref().filter(|location| !location.op_name.is_empty());
-        named.map_or_else(|| format!("Arg_{number}"), |location| location.op_name.clone())
+        let constant = || self.attributes?.text("jax.global_constant").ok();
+        let name = named.map(|location| &location.op_name[..]).or_else(constant);
+        name.filter(|name| !name.is_empty()).map_or_else(|| format!("Arg_{number}"), str::to_owned)
     }
 }
 
 impl<'b, 'a> Importer<'b, 'a> {
+    /// Where `jax.export` wraps a function, only the inner one has names. These are its arguments'
+    /// locations, by the values that `@main` passes.
+    fn wrapped_locations(&self, body: &Region<'a>) -> Option<FxHashMap<ValueId, &'b Location>> {
+        const WRAPPED: &str = "_wrapped_jax_export_main";
+        let call =
+            body.operations.iter().find(|call| call.attributes.text("callee") == Ok(WRAPPED))?;
+        let locations = self.function(WRAPPED).ok()?.arguments.iter().map(|inner| &inner.location);
+        Some(call.operands.iter().copied().zip(locations).collect())
+    }
+
     fn entry(
         &mut self,
         main: &Operation<'a>,
@@ -88,10 +102,11 @@ impl<'b, 'a> Importer<'b, 'a> {
     ) -> Result<HloModule> {
         let Some(body) = main.regions.first() else { bail!("`@main` has no body") };
         let attributes = main.attributes.array("arg_attrs");
+        let named = self.wrapped_locations(body).unwrap_or_default();
         let mut parameters =
             Vec::from_iter(body.arguments.iter().enumerate().map(|(number, argument)| Parameter {
                 value_type: argument.value_type.clone(),
-                location: argument.location.clone(),
+                location: named.get(&argument.id).copied().unwrap_or(&argument.location).clone(),
                 attributes: attributes.get(number).and_then(Attribute::as_dictionary),
                 is_passed_to_main: true,
             }));

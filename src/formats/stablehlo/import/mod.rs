@@ -34,8 +34,9 @@ type Bindings<'b> = FxHashMap<ValueId, Value<'b>>;
 
 pub(super) fn manual_sharding() -> Error {
     Error::unimplemented(
-        "a `shard_map` or `pmap` must be partitioned first; run the text of \
-         `jax.jit(f).lower(...).compile().as_text()` with `--partitions`",
+        "a `shard_map` or `pmap` must be partitioned first. Run the JAX program with \
+         XLA_FLAGS=\"--xla_force_host_platform_device_count=N --xla_dump_to=DIR\", and use the \
+         *cpu_after_optimizations.txt of DIR with `--partitions`",
     )
 }
 
@@ -144,8 +145,9 @@ impl<'b, 'a> Importer<'b, 'a> {
         if operation.name == "return" {
             return Ok(Some(operands));
         }
-        let outer_origin =
-            self.builder.set_origin(Some(origin(operation.name, &operation.location)));
+        let outer_origin = self.builder.set_origin(None);
+        let own = origin(operation.name, &operation.location).called_from(outer_origin.as_deref());
+        self.builder.set_origin(Some(own));
         let results = self.results(operation, &operands, bindings)?;
         self.builder.set_origin(outer_origin);
         self.builder.check()?;

@@ -135,8 +135,8 @@ impl<'a> Parser<'a> {
             true => self.resources.get(text).and_then(|text| hexadecimal(text, 4)),
             false => hexadecimal(text, 0),
         };
-        let missing =
-            "the bytes of this constant are malformed, or were elided when it was printed";
+        let missing = "the bytes of this constant are malformed, or were elided when it was printed; \
+             in JAX use `lowered.as_text()`";
         Ok(bytes
             .ok_or_else(|| Error::invalid_argument(missing))
             .and_then(|bytes| Dense::from_raw(&shape, &bytes)))
