@@ -14,7 +14,7 @@ const SELECTED_ELEMENTS: usize = 4;
 /// How many steps back a kernel may go to join a pipeline.
 const JOINING_REACH: usize = 6;
 
-/// With more work for each element, a kernel that reads a larger array anywhere is not just slicing it.
+/// A kernel with no more work than this for each element only slices a larger array that it reads.
 const SLICING_WORK: usize = 32;
 
 /// Keeps a pipeline's function short.

@@ -1,8 +1,9 @@
 //! Algebraic simplification, constant folding and common subexpressions, in one sweep.
 //!
 //! Each instruction is offered to the rules as it is added to a [`Rewriter`], and so is whatever a
-//! rule adds, so a rule sees simplified operands and need take only one step. No rule changes a
-//! value. Control flow must be in the form that `flat_state` gives it, and stays so.
+//! rule adds, so a rule sees simplified operands and need take only one step. Rules keep values,
+//! with the two exceptions in `docs/passes.md`. Control flow must be in the form that `flat_state`
+//! gives it, and stays so.
 
 mod arithmetic;
 mod conditionals;
