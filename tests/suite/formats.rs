@@ -227,3 +227,13 @@ fn a_composite_runs_as_its_decomposition() {
     }"#;
     assert_eq!(run(HloModule::parse(text).unwrap(), &[floats(&[], &[4.0])]), floats(&[], &[8.0]));
 }
+
+#[test]
+fn a_number_is_no_value_of_a_complex_type() {
+    for ty in ["complex<f32>", "complex<f64>"] {
+        let text =
+            format!("module attributes {{a = -1 : {ty}}} {{ func.func @main() {{ return }} }}");
+        let error = HloModule::from_bytes(text.as_bytes(), "input").unwrap_err();
+        assert!(error.to_string().contains("expected a value of type c"), "{error}");
+    }
+}

@@ -135,7 +135,7 @@ pub(in crate::formats) fn integer_bits(text: &str, ty: ElementType) -> Option<u6
             _ => text.parse::<i64>().ok().map(|value| u64::from(value != 0)),
         };
     }
-    let value: i128 = text.parse().ok()?;
+    let value: i128 = text.parse().ok().filter(|_| ty.is_integer())?;
     let codes = 1i128 << ty.bits();
     // XLA reads a u64 through an i64, so it takes negative ones.
     let least = if ty.is_signed_integer() || ty == ElementType::U64 { -codes / 2 } else { 0 };
