@@ -262,6 +262,7 @@ fn element_bits(text: &str, ty: ElementType) -> Option<u64> {
     match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok(),
         None if ty.is_float() => float_bits(text, ty),
+        None if ty.is_complex() => None,
         None => integer_bits(text, ty)
             .or_else(|| integer_bits(text, ElementType::integer(ty.bits(), false)?)),
     }
