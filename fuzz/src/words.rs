@@ -21,7 +21,7 @@ const TYPE_BITS: [&str; 6] = ["1", "4", "8", "16", "32", "64"];
 /// For `fuzz_mutator!`. Half of the mutations are libFuzzer's own.
 pub fn mutate_words(data: &mut [u8], size: usize, max_size: usize, seed: u32) -> usize {
     let mut random = Random(seed.into());
-    let text = str::from_utf8(&data[..size]).ok().filter(|_| random.next().is_multiple_of(2));
+    let text = str::from_utf8(&data[..size]).ok().filter(|_| random.bits().is_multiple_of(2));
     match text.and_then(|text| mutated(text, &mut random)) {
         Some(text) if text.len() <= max_size => {
             data[..text.len()].copy_from_slice(text.as_bytes());
@@ -33,7 +33,7 @@ pub fn mutate_words(data: &mut [u8], size: usize, max_size: usize, seed: u32) ->
 
 /// Replaces a number or a name, once or wherever it stands. The latter keeps shapes consistent.
 fn mutated(text: &str, random: &mut Random) -> Option<String> {
-    let mut below = |count: usize| (random.next() as usize).checked_rem(count);
+    let mut below = |count: usize| (random.bits() as usize).checked_rem(count);
     let is_number = below(3)? > 0;
     let is_part = |c: char| match is_number {
         true => c.is_ascii_digit(),

@@ -18,14 +18,14 @@ pub fn array(ty: ElementType, dims: &[usize], data: Data, seed: u64) -> ArrayLit
     let count = dims.iter().product::<usize>() * ty.byte_size() / part.byte_size();
     let mut random = Random(seed);
     // Some arrays have no extreme element, since one NaN would hide the rest of a reduction.
-    let rarity = [3, 16, u64::MAX][(random.next() % 3) as usize];
+    let rarity = [3, 16, u64::MAX][(random.bits() % 3) as usize];
     let mut bytes = Vec::with_capacity(count * part.byte_size() + 8);
     for _ in 0..count {
         let bits = match data {
             Data::Between(least, greatest) => {
-                whole(part, least + (random.next() % (greatest - least + 1) as u64) as i64)
+                whole(part, least + (random.bits() % (greatest - least + 1) as u64) as i64)
             }
-            Data::Edges if random.next().is_multiple_of(rarity) => extreme(part, &mut random),
+            Data::Edges if random.bits().is_multiple_of(rarity) => extreme(part, &mut random),
             Data::Edges => ordinary(part, &mut random),
         };
         bytes.extend(&bits.to_le_bytes()[..part.byte_size()]);
@@ -55,10 +55,10 @@ fn whole(ty: ElementType, number: i64) -> u64 {
 }
 
 fn ordinary(ty: ElementType, random: &mut Random) -> u64 {
-    let bits = random.next();
+    let bits = random.bits();
     match ty {
         ElementType::Pred => bits & 1,
-        _ if ty.is_whole() => (bits as i64 >> (random.next() % 64)) as u64,
+        _ if ty.is_whole() => (bits as i64 >> (random.bits() % 64)) as u64,
         _ if ty.bits() <= 8 => bits,
         _ => {
             // Magnitudes from 1/16 to 16.
@@ -70,7 +70,7 @@ fn ordinary(ty: ElementType, random: &mut Random) -> u64 {
 
 fn extreme(ty: ElementType, random: &mut Random) -> u64 {
     let top = 1u64 << (ty.bits() - 1);
-    let choice = random.next();
+    let choice = random.bits();
     if ty.is_whole() {
         let width = u64::from(ty.bits());
         let edges = [0, 1, u64::MAX, top, top - 1, top + 1, width, width - 1, 1 << (choice >> 58)];
@@ -93,7 +93,7 @@ fn extreme(ty: ElementType, random: &mut Random) -> u64 {
         power,
         power - 1,
         halves[(choice >> 32) as usize % 3],
-        random.next(),
+        random.bits(),
     ];
-    edges[(choice % 13) as usize] ^ (random.next() & top)
+    edges[(choice % 13) as usize] ^ (random.bits() & top)
 }

@@ -171,6 +171,6 @@ pub fn generate(bytes: &[u8]) -> Program {
 /// The bytes of the program with this number in the seeded tests.
 pub fn seeded_bytes(seed: u64) -> Vec<u8> {
     let mut random = Random(seed);
-    let steps = 3 + random.next() as usize % 14;
-    (0..steps * STEP_BYTES / 8).flat_map(|_| random.next().to_le_bytes()).collect()
+    let steps = 3 + random.bits() as usize % 14;
+    (0..steps * STEP_BYTES / 8).flat_map(|_| random.bits().to_le_bytes()).collect()
 }

@@ -30,7 +30,7 @@ impl Builder<'_> {
             return self.input(ty, dims, Data::Between(least, bound));
         }
         let mut random = Random(self.program.seed << 16 | self.program.instructions.len() as u64);
-        let mut number = || least + (random.next() % (bound - least + 1) as u64) as i64;
+        let mut number = || least + (random.bits() % (bound - least + 1) as u64) as i64;
         let text = nested(dims, &mut || match ty.is_complex_float() {
             true => format!("({},{})", number(), number()),
             false => number().to_string(),
