@@ -51,6 +51,13 @@ def test_a_wrong_option_stops_only_programs_that_ask_for_hlojit() -> None:
     assert "the option `strict`" in failure.value.stderr
 
 
+def test_only_the_cpu_back_end_loads_scipys_lapack() -> None:
+    solve = "print(jax.numpy.linalg.inv(2 * jax.numpy.eye(1)), 'scipy.linalg' in sys.modules)"
+    on_cpu = f"jax.config.update('jax_default_device', 'cpu'); {solve}"
+    done = python(f"import sys; {solve}; {on_cpu}", JAX_PLATFORMS="hlojit")
+    assert done.stdout == "[[0.5]] False\n[[0.5]] True\n"
+
+
 def test_an_untested_version_of_jax_is_named() -> None:
     done = python("jax.__version__ = '0.99.0'; jax.devices('hlojit')")
     assert "hlojit was tested with JAX 0.10.2, not with 0.99.0" in done.stderr

@@ -95,3 +95,23 @@ def test_a_complex_convolution_and_a_default_branch_run() -> None:
     np.testing.assert_allclose(jnp.convolve(x, taps), np.convolve(x, taps))
     chosen = jax.jit(lambda x: jax.lax.platform_dependent(x, cpu=jnp.negative, default=jnp.square))
     assert chosen(3) == 9
+
+
+def test_other_platforms_keep_the_dialects_that_hlojit_does_without() -> None:
+    def knows_arith(platform: str) -> bool:
+        lowered = jax.jit(jnp.negative).trace(1.0).lower(lowering_platforms=(platform,))
+        module: Any = lowered.compiler_ir()
+        return module.context.is_registered_operation("arith.addf")
+
+    assert knows_arith("cpu") and not knows_arith("hlojit")
+
+
+@pytest.mark.parametrize("platforms", [["hlojit"], ["cpu", "hlojit"]])
+def test_an_export_for_hlojit_is_called_at_any_size(platforms: list[str]) -> None:
+    @jax.jit
+    def solve(rows: jax.Array) -> jax.Array:
+        return jax.scipy.special.erf(jnp.linalg.solve(POSITIVE, rows.T))
+
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 5"), MATRIX.dtype)
+    exported = jax.export.export(solve, platforms=platforms)(rows)
+    np.testing.assert_allclose(exported.call(MATRIX[:3]), solve(MATRIX[:3]), atol=1e-12)

@@ -28,7 +28,7 @@ def initialize() -> None:
 
     from jax._src import xla_bridge
 
-    from . import callbacks, lowering
+    from . import callbacks, lowering, shortcuts
 
     # JAX creates every registered back end, and would warn about this one in programs that never
     # use it. The priority is below that of its CPU back end, which stays the default.
@@ -37,6 +37,7 @@ def initialize() -> None:
     # Nor may its failure to start stop them. JAX still raises where `JAX_PLATFORMS` names it.
     xla_bridge._backend_factories[PLATFORM].fail_quietly = True
     lowering.register_rules(PLATFORM)
+    shortcuts.install(PLATFORM)
     callbacks.set_handler(library_path())
 
     # JAX hands a callback its arguments as arrays of its CPU back end.

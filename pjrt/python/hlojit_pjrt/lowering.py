@@ -5,18 +5,24 @@ from jax._src.interpreters import mlir
 from jax._src.lax import convolution, linalg
 from jax._src.random import threefry2x32
 
-from . import callbacks
+from . import callbacks, shortcuts
 
 
 def register_rules(platform: str) -> None:
     on_cpu = mlir._platform_specific_lowerings["cpu"]
     rules = mlir._platform_specific_lowerings[platform]
 
-    # Linear algebra becomes LAPACK calls, which hlojit implements, and a complex convolution
-    # becomes real ones. Threefry becomes a loop, which JAX lowers faster than its unrolled form.
-    primitives = [value for value in vars(linalg).values() if isinstance(value, core.Primitive)]
-    primitives += [convolution.conv_general_dilated_p, threefry2x32.threefry2x32_p]
-    rules.update({primitive: on_cpu[primitive] for primitive in primitives if primitive in on_cpu})
+    # Linear algebra becomes LAPACK calls, which hlojit implements.
+    for primitive in vars(linalg).values():
+        if isinstance(primitive, core.Primitive) and primitive in on_cpu:
+            entry = on_cpu[primitive]
+            rule = shortcuts.without_scipy(entry.rule)
+            mlir.register_lowering(primitive, rule, platform, entry.inline)
+
+    # A complex convolution becomes real ones. Threefry becomes a loop, which JAX lowers faster than
+    # its unrolled form.
+    for primitive in (convolution.conv_general_dilated_p, threefry2x32.threefry2x32_p):
+        rules[primitive] = on_cpu[primitive]
 
     for primitive in (
         callback.pure_callback_p,
