@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use bytemuck::{Pod, Zeroable};
 
 use super::ContractionArrays;
+use super::kernels::Kernels;
 use super::microkernel::{Lookahead, Panel, STEPS_PER_PREFETCH, TILE_ROWS};
 use super::pack::{Block, Packing, run_length};
 use super::plan::{BLOCK_BYTES, GROUP_ROWS, MAX_BLOCK_COLUMNS, MAX_BLOCK_TERMS, Plan};
@@ -62,11 +63,15 @@ impl<const N: usize> Offsets<N> {
     }
 }
 
-/// Lends this thread's buffers, which remember no offsets of another product.
-fn with_buffers(work: impl FnOnce(&mut Buffers)) {
+/// Readies this thread for `kernels`, with buffers that remember no offsets of another product.
+fn with_buffers(kernels: &Kernels, mut work: impl FnMut(&mut Buffers)) {
     with_thread_block(|buffers: &mut Buffers| {
         (buffers.terms.range, buffers.rows.range, buffers.columns.range) = ([0; 2], [0; 2], [0; 2]);
-        work(buffers);
+        match kernels.matrix_unit {
+            // SAFETY: such kernels are handed out only where they can run.
+            Some(unit) => unsafe { (unit.configured)(&mut || work(buffers)) },
+            None => work(buffers),
+        }
     });
 }
 
@@ -119,8 +124,8 @@ impl<'a> Execution<'a> {
         let schedule = Schedule::new(self.plan, self.sum_parts, self.workers.threads());
         let is_small_batch = self.plan.is_one_panel() && schedule.pieces == self.plan.batches.size;
         self.workers.run(schedule.chunks, &|chunk| {
-            let own = schedule.pieces_of(chunk);
-            with_buffers(|buffers| {
+            with_buffers(self.plan.kernels, |buffers| {
+                let own = schedule.pieces_of(chunk);
                 if is_small_batch {
                     return self.run_small_products(own, buffers);
                 }
@@ -150,7 +155,7 @@ impl<'a> Execution<'a> {
                 terms: 0..plan.terms.size,
             })
         });
-        with_buffers(|buffers| self.run_pieces(&mut pieces, usize::MAX, buffers));
+        with_buffers(plan.kernels, |buffers| self.run_pieces(&mut pieces, usize::MAX, buffers));
     }
 
     /// Whether kernels that flush denormals have met one, or operands whose sums could be one.
@@ -198,7 +203,7 @@ impl<'a> Execution<'a> {
     ) {
         let plan = self.plan;
         let lane_bytes = plan.kernels.lane_bytes as isize;
-        let steps = plan.block_terms.min(plan.terms.size) / plan.kernels.terms_per_lane;
+        let steps = plan.kernels.steps(plan.block_terms.min(plan.terms.size));
         if plan.a.packing.is_some() {
             fill_evenly(&mut buffers.packed_steps[A][..steps], 0, GROUP_ROWS as isize * lane_bytes);
             fill_evenly(&mut buffers.packed_a_rows, 0, lane_bytes);
@@ -247,10 +252,9 @@ impl<'a> Execution<'a> {
             return Lookahead::default();
         };
         let row_bytes = row_bytes + row.addr() % CACHE_LINE;
-        let tiles = present.rows.len().div_ceil(TILE_ROWS)
+        let tiles = present.rows.len().div_ceil(plan.kernels.tile_rows())
             * present.columns.len().div_ceil(plan.panel_width);
-        let rounds =
-            tiles * (plan.block_terms / plan.kernels.terms_per_lane).div_ceil(STEPS_PER_PREFETCH);
+        let rounds = tiles * plan.kernels.steps(plan.block_terms).div_ceil(STEPS_PER_PREFETCH);
         Lookahead {
             row: row.wrapping_sub(row.addr() % CACHE_LINE),
             rows,
@@ -309,7 +313,7 @@ impl<'a> Execution<'a> {
         let kernels = plan.kernels;
         let (width, lane_bytes) = (plan.panel_width, kernels.lane_bytes);
         let (first_term, accumulate) = (terms.start, terms.start > piece.terms.start);
-        let steps = terms.len() / kernels.terms_per_lane;
+        let steps = kernels.steps(terms.len());
         let batch = plan.batches.offsets(piece.batch);
         let (a, b) = (self.a.wrapping_offset(batch[A]), self.b.wrapping_offset(batch[B]));
         let [a_terms, b_terms] = buffers.terms.of(&plan.terms, [A, B], terms);
@@ -337,8 +341,9 @@ impl<'a> Execution<'a> {
             self.note_exponent(B, unsafe { prepack::pack_block(plan, &block) });
         }
 
-        for first_row in piece.rows.clone().step_by(GROUP_ROWS) {
-            let rows = first_row..piece.rows.end.min(first_row + GROUP_ROWS);
+        let group_rows = kernels.matrix_unit.map_or(GROUP_ROWS, |unit| unit.rows);
+        for first_row in piece.rows.clone().step_by(group_rows) {
+            let rows = first_row..piece.rows.end.min(first_row + group_rows);
             let count = rows.len();
             let [a_rows, c_rows] = buffers.rows.of(&plan.rows, [A, C], rows);
             let (mut a, mut a_rows, mut a_steps) = (a, a_rows, a_terms);

@@ -5,7 +5,7 @@ use std::num::Wrapping;
 use half::{bf16, f16};
 
 use super::Scalar;
-use super::microkernel::{Lookahead, Panel};
+use super::microkernel::{Lookahead, Panel, TILE_ROWS};
 use super::pack::Block;
 use super::vector::{Number, Portable, Unchanged};
 use crate::InstructionSet;
@@ -24,6 +24,20 @@ pub(super) struct Kernels {
     pub packers: &'static [(Scalar, Pack)],
     pub scatter: unsafe fn(*const u8, usize, *mut u8, &[isize], bool),
     pub accumulate: unsafe fn(*const u8, *mut u8, usize),
+    pub matrix_unit: Option<MatrixUnit>,
+}
+
+/// What differs for kernels whose registers hold matrices rather than vectors.
+#[derive(Clone, Copy)]
+pub(super) struct MatrixUnit {
+    /// The rows of a tile, which is all that a panel may have.
+    pub rows: usize,
+    /// The steps of the sum that it takes at once.
+    pub steps: usize,
+    /// Packs `A`, in an order of the unit's own.
+    pub pack_rows: Pack,
+    /// The kernels may be called only by the work that is given to this.
+    pub configured: unsafe fn(&mut dyn FnMut()),
 }
 
 impl Kernels {
@@ -60,8 +74,28 @@ impl Kernels {
         }
     }
 
+    /// The kernels, if any, of a matrix unit that takes operands of these types.
+    pub fn of_matrices(isa: InstructionSet, operands: [Scalar; 2]) -> Option<&'static Self> {
+        #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+        if isa == InstructionSet::Avx512 {
+            return super::amx::kernels(operands);
+        }
+        let _ = (isa, operands);
+        None
+    }
+
+    /// The steps of the microkernel for so many terms.
+    pub fn steps(&self, terms: usize) -> usize {
+        terms.div_ceil(self.terms_per_lane)
+    }
+
     pub fn packer(&self, source: Scalar) -> Option<Pack> {
         self.packers.iter().find(|(scalar, _)| *scalar == source).map(|&(_, pack)| pack)
+    }
+
+    /// The rows of a whole tile.
+    pub fn tile_rows(&self) -> usize {
+        self.matrix_unit.map_or(TILE_ROWS, |unit| unit.rows)
     }
 
     /// The columns of a whole panel.
@@ -134,12 +168,12 @@ macro_rules! entry_points {
 macro_rules! kernels {
     ($module:ident, $arithmetic:ty, $sum:ty, [$($vectors:literal)*], $($scalar:ident: $source:ty),*) => {{
         use $crate::contraction::microkernel::{LANEWISE, PARTIAL, WHOLE};
-        use $crate::contraction::vector::{Arithmetic, Vector};
+        use $crate::contraction::vector::{Packed, Vector};
         &const {
             Kernels {
-                lanes: <$arithmetic as Arithmetic>::Vector::LANES,
+                lanes: <$arithmetic as Packed>::Vector::LANES,
                 lane_bytes: size_of::<$sum>(),
-                terms_per_lane: if <$arithmetic>::PAIRED { 2 } else { 1 },
+                terms_per_lane: <$arithmetic>::TERMS,
                 multiply: &[$([
                     $module::multiply::<$arithmetic, $vectors, WHOLE>,
                     $module::multiply::<$arithmetic, $vectors, PARTIAL>,
@@ -148,6 +182,7 @@ macro_rules! kernels {
                 packers: &[$((Scalar::$scalar, $module::pack::<$arithmetic, $source>)),*],
                 scatter: $crate::contraction::kernels::scatter::<$sum>,
                 accumulate: $crate::contraction::kernels::accumulate::<$sum>,
+                matrix_unit: None,
             }
         }
     }};

@@ -53,7 +53,7 @@ pub(super) struct Lookahead {
 
 impl Lookahead {
     #[inline(always)]
-    fn advance(&mut self) {
+    pub fn advance(&mut self) {
         for _ in 0..self.lines_per_round {
             prefetch(self.row.wrapping_add(self.position));
             self.position += CACHE_LINE;
@@ -80,11 +80,11 @@ pub(super) unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: u
     lookahead: &mut Lookahead,
 ) {
     // Paired operands are always packed, and so never multiplied lane by lane.
-    if const { A::PAIRED && MODE == LANEWISE } {
+    if const { A::TERMS > 1 && MODE == LANEWISE } {
         unreachable!();
     }
     let mut row = 0;
-    if !A::PAIRED && MODE != LANEWISE && panel.unpacked_b.is_some() {
+    if A::TERMS == 1 && MODE != LANEWISE && panel.unpacked_b.is_some() {
         // SAFETY: the caller's promise.
         row = unsafe { tile::<A, TILE_ROWS, VECTORS, MODE, true>(panel, 0, lookahead) };
     }

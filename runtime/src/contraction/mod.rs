@@ -3,6 +3,8 @@
 //! A [`plan`] sorts the axes into batches, rows, columns and terms, a [`schedule`] divides them
 //! among threads, and the [`driver`] feeds blocks, [`pack`]ed where that pays, to the [`microkernel`].
 
+#[cfg(all(target_arch = "x86_64", target_os = "linux"))]
+mod amx;
 mod driver;
 mod kernels;
 mod microkernel;
@@ -168,8 +170,10 @@ impl Contraction {
         let plan =
             |kernels, room| Plan::best(&Problem { kernels, operands, result, outputs, sums, room });
         let plain = plan(Kernels::plain(isa, result.real()), room)?;
-        let plans = match Kernels::paired(isa, operands).and_then(|kernels| plan(kernels, room)) {
-            Some(paired) if paired.cost < plain.cost => vec![paired, plan(plain.kernels, [0; 2])?],
+        let narrow = [Kernels::paired(isa, operands), Kernels::of_matrices(isa, operands)];
+        let narrow = narrow.into_iter().filter_map(|kernels| plan(kernels?, room));
+        let plans = match narrow.min_by(|x, y| x.cost.total_cmp(&y.cost)) {
+            Some(narrow) if narrow.cost < plain.cost => vec![narrow, plan(plain.kernels, [0; 2])?],
             _ => vec![plain],
         };
         Some(Self { plans })

@@ -2,7 +2,7 @@
 
 use std::ops::Neg;
 
-use super::vector::{Arithmetic, MAX_LANES, Source, Vector};
+use super::vector::{MAX_LANE_TERMS, MAX_LANES, Packed, Source, Vector};
 use crate::cache::{CACHE_LINE, prefetch};
 
 /// How many terms ahead a copy prefetches. Rows are too short for the processor to learn them.
@@ -20,7 +20,8 @@ pub(super) enum Packing {
 }
 
 /// Elements at `source + terms[t] + lanes[l]`, bound for panels that hold a row of `width` lanes for
-/// each term, or for each pair of terms. Runs of terms have even lengths if they are paired.
+/// each term, or for each group of terms that share a lane. Zeros complete the last group, except in
+/// a transposition, whose runs of terms must be whole groups.
 pub(super) struct Block<'a> {
     pub packing: Packing,
     pub source: *const u8,
@@ -34,7 +35,7 @@ pub(super) struct Block<'a> {
 
 impl Block<'_> {
     #[inline(always)]
-    fn first_row<V: Vector>(&self, lane: usize) -> *mut u8 {
+    pub fn first_row<V: Vector>(&self, lane: usize) -> *mut u8 {
         let within_panel = lane % self.width * (V::BYTES / V::LANES);
         self.target.wrapping_add(lane / self.width * self.panel_bytes + within_panel)
     }
@@ -45,12 +46,12 @@ impl Block<'_> {
     }
 }
 
-/// Packs `block`, and returns its [`Arithmetic::least_exponent`].
+/// Packs `block`, and returns its [`Packed::least_exponent`].
 ///
 /// # Safety
 /// The processor has `A`'s instructions, and the block's elements and panels are in bounds.
 #[inline(always)]
-pub(super) unsafe fn pack<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> u8 {
+pub(super) unsafe fn pack<A: Packed, S: Source<A::Vector>>(block: &Block) -> u8 {
     // SAFETY: the caller's promise.
     unsafe {
         A::least_exponent(match block.packing {
@@ -84,7 +85,7 @@ struct Piece {
 }
 
 #[inline(always)]
-unsafe fn copy<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector {
+unsafe fn copy<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector {
     let (vector_lanes, row_bytes) = (A::Vector::LANES, block.row_bytes::<A::Vector>());
     // SAFETY: a piece covers elements of the block, and lanes of one vector of a panel.
     unsafe {
@@ -101,22 +102,23 @@ unsafe fn copy<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector 
                 pieces[used] = Piece { source, target, count, starts_vector: room == vector_lanes };
                 (lane, used) = (lane + count, used + 1);
             }
-            for (row, terms) in block.terms.chunks_exact(1 + usize::from(A::PAIRED)).enumerate() {
+            for (row, terms) in block.terms.chunks(A::TERMS).enumerate() {
                 let ahead = block
                     .terms
-                    .get(row * terms.len() + PREFETCH_TERMS..)
-                    .and_then(|rest| rest.get(..terms.len()))
-                    .unwrap_or(terms);
+                    .get(row * A::TERMS + PREFETCH_TERMS..)
+                    .and_then(|rest| rest.get(..A::TERMS))
+                    .unwrap_or_default();
                 for piece in &pieces[..used] {
                     ahead.iter().for_each(|&term| prefetch(piece.source.wrapping_offset(term)));
 
-                    let mut value =
-                        load::<_, S>(piece.source.wrapping_offset(terms[0]), piece.count);
-                    if A::PAIRED {
-                        let odd = load::<_, S>(piece.source.wrapping_offset(terms[1]), piece.count);
-                        value = A::pair(value, odd);
-                        seen = A::watch(seen, value);
+                    let mut group = [A::Vector::zero(); MAX_LANE_TERMS];
+                    for (index, vector) in group.iter_mut().enumerate().take(A::TERMS) {
+                        if let Some(&term) = terms.get(index) {
+                            *vector = load::<_, S>(piece.source.wrapping_offset(term), piece.count);
+                        }
                     }
+                    let value = A::join(group);
+                    seen = A::watch(seen, value);
                     let to = piece.target.add(row * row_bytes);
                     if piece.starts_vector {
                         value.store(to);
@@ -131,9 +133,9 @@ unsafe fn copy<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector 
 }
 
 #[inline(always)]
-unsafe fn transpose<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector {
+unsafe fn transpose<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector {
     let (side, row_bytes) = (A::Vector::LANES, block.row_bytes::<A::Vector>());
-    let terms_per_row = 1 + usize::from(A::PAIRED);
+    let terms_per_row = A::TERMS;
     // SAFETY: each load covers a run of terms, and each store one vector of a panel.
     unsafe {
         let mut seen = A::Vector::zero();
@@ -173,11 +175,11 @@ unsafe fn transpose<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Ve
                     }
                     for row in 0..A::Vector::LANES / terms_per_row {
                         if row * terms_per_row < count {
-                            let mut value = square[row * terms_per_row];
-                            if A::PAIRED {
-                                value = A::pair(value, square[row * terms_per_row + 1]);
-                                seen = A::watch(seen, value);
-                            }
+                            let mut group = [A::Vector::zero(); MAX_LANE_TERMS];
+                            group[..terms_per_row]
+                                .copy_from_slice(&square[row * terms_per_row..][..terms_per_row]);
+                            let value = A::join(group);
+                            seen = A::watch(seen, value);
                             value.store(target.add((term / terms_per_row + row) * row_bytes));
                         }
                     }
@@ -190,26 +192,25 @@ unsafe fn transpose<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Ve
 }
 
 #[inline(always)]
-unsafe fn gather<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> A::Vector {
+unsafe fn gather<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector {
     let row_bytes = block.row_bytes::<A::Vector>();
     // SAFETY: each read is an element of the block, and each store one vector of a panel.
     unsafe {
         let mut seen = A::Vector::zero();
         for (group, lanes) in block.lanes.chunks(A::Vector::LANES).enumerate() {
             let target = block.first_row::<A::Vector>(group * A::Vector::LANES);
-            let mut staged = [[S::default(); MAX_LANES]; 2];
-            for (row, terms) in block.terms.chunks_exact(1 + usize::from(A::PAIRED)).enumerate() {
-                for (staged, term) in staged.iter_mut().zip(terms) {
+            let mut staged = [[S::default(); MAX_LANES]; MAX_LANE_TERMS];
+            for (row, terms) in block.terms.chunks(A::TERMS).enumerate() {
+                let mut group = [A::Vector::zero(); MAX_LANE_TERMS];
+                for ((vector, staged), term) in group.iter_mut().zip(&mut staged).zip(terms) {
                     for (element, lane) in staged.iter_mut().zip(lanes) {
                         *element =
                             block.source.wrapping_offset(term + lane).cast::<S>().read_unaligned();
                     }
+                    *vector = S::load(staged.as_ptr().cast());
                 }
-                let mut value = S::load(staged[0].as_ptr().cast());
-                if A::PAIRED {
-                    value = A::pair(value, S::load(staged[1].as_ptr().cast()));
-                    seen = A::watch(seen, value);
-                }
+                let value = A::join(group);
+                seen = A::watch(seen, value);
                 value.store(target.add(row * row_bytes));
             }
         }

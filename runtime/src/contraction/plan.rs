@@ -112,7 +112,10 @@ impl Plan {
                 packing: None,
             })
         };
-        let (a, b) = (operand(A)?, operand(B)?);
+        let (mut a, b) = (operand(A)?, operand(B)?);
+        if let Some(unit) = kernels.matrix_unit {
+            a.pack = unit.pack_rows;
+        }
         if lanewise && (complex || a.element_bytes != kernels.lane_bytes) {
             return None;
         }
@@ -127,7 +130,8 @@ impl Plan {
             outputs.iter().enumerate().filter(wanted).map(|(_, output)| *output)
         };
         let terms = Space::new(sums.iter().copied().chain(parts([part, 0, 0])));
-        if !terms.inner.size.is_multiple_of(kernels.terms_per_lane) {
+        let is_padded = kernels.matrix_unit.is_some() && terms.size == terms.inner.size;
+        if !is_padded && !terms.inner.size.is_multiple_of(kernels.terms_per_lane) {
             return None;
         }
         let mut plan = Self {
@@ -212,10 +216,12 @@ impl Plan {
             () if self.lanewise => 64,
             // Each block of terms passes over the result.
             () if self.scatters() => MAX_BLOCK_TERMS,
-            () => 256 * terms_per_lane,
+            () => MAX_BLOCK_TERMS.min(256 * terms_per_lane),
         };
         let term_blocks = terms.div_ceil(most_terms).max(1);
-        self.block_terms = terms.div_ceil(term_blocks).max(1).next_multiple_of(16).min(most_terms);
+        let unit = self.kernels.matrix_unit.map_or(16, |unit| unit.steps * terms_per_lane);
+        self.block_terms =
+            terms.div_ceil(term_blocks).max(1).next_multiple_of(unit).min(most_terms);
         let column_bytes = self.block_terms / terms_per_lane * lane_bytes;
         self.block_panels =
             (BLOCK_BYTES / column_bytes).min(MAX_BLOCK_COLUMNS) / self.kernels.panel_width();
@@ -228,12 +234,22 @@ impl Plan {
 
         let vectors = columns.div_ceil(lanes) as f64;
         let panels = columns.div_ceil(self.kernels.panel_width());
-        let tiles = rows.div_ceil(TILE_ROWS) as f64 * panels as f64;
+        let tiles = rows.div_ceil(self.kernels.tile_rows()) as f64 * panels as f64;
         // A step of a tile takes at least the latency of a multiplication.
         let step = (rows as f64 * vectors * if self.lanewise { 1.5 } else { 1.0 }).max(5.0 * tiles);
+        let steps = self.kernels.steps(terms);
+        let (multiplications, a_cost) = match self.kernels.matrix_unit {
+            None => (step * steps as f64, a_cost),
+            // Filling and emptying the registers takes as long as three rounds of steps. Adjacent
+            // terms of `A` are just copied, while others are packed and then transposed.
+            Some(unit) => (
+                150.0 * tiles * (steps.div_ceil(unit.steps) + 3 * term_blocks) as f64,
+                a_cost * if a_packing == Packing::Transpose { 0.25 } else { 2.0 },
+            ),
+        };
         let stores =
             rows as f64 * if self.scatters() { 3.0 * columns as f64 } else { 2.0 * vectors };
-        let product = step * (terms / terms_per_lane) as f64
+        let product = multiplications
             + (stores + 20.0 * tiles + 150.0) * term_blocks as f64
             + if a_in_place { 0.0 } else { a_cost * panels.div_ceil(self.block_panels) as f64 }
             + if b_in_place || self.is_prepacked { 0.0 } else { b_cost };

@@ -15,7 +15,7 @@ pub(super) fn panel_bytes(plan: &Plan) -> usize {
 
 /// The size of so many terms of a panel.
 pub(super) fn term_bytes(plan: &Plan, terms: usize) -> usize {
-    terms / plan.kernels.terms_per_lane * plan.panel_width * plan.kernels.lane_bytes
+    plan.kernels.steps(terms) * plan.panel_width * plan.kernels.lane_bytes
 }
 
 pub(super) fn bytes(plan: &Plan) -> usize {

@@ -5,7 +5,6 @@
 
 use std::ops::Range;
 
-use super::microkernel::TILE_ROWS;
 use super::plan::Plan;
 
 /// The least work, in cycles, that is worth a chunk.
@@ -50,7 +49,7 @@ impl<'a> Schedule<'a> {
         let wanted = if wanted > threads { wanted - wanted % threads } else { wanted };
         let width = plan.kernels.panel_width();
         let (tiles, panels) =
-            (plan.rows.size.div_ceil(TILE_ROWS), plan.columns.size.div_ceil(width));
+            (plan.rows.size.div_ceil(plan.kernels.tile_rows()), plan.columns.size.div_ceil(width));
         let outer = plan.batches.size * sum_parts;
 
         let (mut row_parts, mut column_parts) = (1, panels.div_ceil(plan.block_panels));
@@ -96,7 +95,7 @@ impl<'a> Schedule<'a> {
         Piece {
             batch,
             sum_part,
-            rows: share(plan.rows.size, TILE_ROWS, row_part, self.row_parts),
+            rows: share(plan.rows.size, plan.kernels.tile_rows(), row_part, self.row_parts),
             columns: share(
                 plan.columns.size,
                 plan.kernels.panel_width(),

@@ -181,6 +181,51 @@ fn sizes_beyond_one_block() {
 }
 
 #[test]
+fn narrow_types_around_the_edges_of_matrix_registers() {
+    let mut random = Random::new(6);
+    for types in [Scalar::BF16, Scalar::S8, Scalar::U8].map(|scalar| [scalar; 2]) {
+        for sizes in [[64, 64, 128], [47, 81, 131], [81, 47, 190], [33, 48, 545], [48, 16, 2101]] {
+            for formula in ["ac,cb,ab", "ac,bc,ab", "ca,cb,ab", "ca,bc,ba"] {
+                check(formula, &sizes, types, &mut random);
+            }
+        }
+        // Short runs of terms, rows with gaps in the result, and no adjacent elements at all.
+        check("dac,dbc,ab", &[70, 50, 12, 19], types, &mut random);
+        check("adc,cb,dab", &[9, 64, 128, 8], types, &mut random);
+        check("acd,dcb,dab", &[32, 200, 129, 2], types, &mut random);
+    }
+}
+
+#[test]
+fn bytes_keep_their_signs() {
+    let einsum = Einsum::new("ac,cb,ab", &[64, 64, 257]);
+    for (scalar, left, right) in [(Scalar::S8, -128.0, -3.0), (Scalar::U8, 255.0, 129.0)] {
+        let [lhs, rhs] = [left, right].map(|value| vec![[value, 0.0]; einsum.lengths[0]]);
+        for isa in InstructionSet::supported() {
+            let actual = einsum.run(isa, [scalar; 2], [&lhs, &rhs], Way::on(1));
+            assert!(
+                actual.iter().all(|value| value[0] == 257.0 * left * right),
+                "{scalar:?} {isa}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_nan_reaches_only_its_own_row_and_column() {
+    let einsum = Einsum::new("ac,cb,ab", &[70, 90, 578]);
+    let [mut lhs, mut rhs] = [0, 1].map(|index| vec![[1.0, 0.0]; einsum.lengths[index]]);
+    // These are where the packed blocks leave stale terms past the end of a shorter block.
+    lhs[3 * 578 + 280][0] = f64::NAN;
+    rhs[280 * 90 + 5][0] = f64::NAN;
+    let result = einsum.run(InstructionSet::best(), TYPES[2], [&lhs, &rhs], Way::on(1));
+    for (index, [value, _]) in result.into_iter().enumerate() {
+        let is_reached = index / 90 == 3 || index % 90 == 5;
+        assert!(if is_reached { value.is_nan() } else { value == 578.0 }, "{index}");
+    }
+}
+
+#[test]
 fn batches_of_small_products() {
     let mut random = Random::new(5);
     for sizes in [[8, 8, 8, 300], [3, 13, 5, 40], [48, 64, 9, 5]] {
@@ -200,13 +245,14 @@ fn empty_sums_are_zero_and_empty_results_untouched() {
 #[test]
 fn the_bits_do_not_depend_on_the_thread_count() {
     let mut random = Random::new(4);
-    for sizes in [[70, 150, 300], [10, 30, 5000]] {
+    let cases = [([70, 150, 300], 0), ([10, 30, 5000], 0), ([150, 70, 700], 2)];
+    for (sizes, types) in cases.map(|(sizes, types)| (sizes, TYPES[types])) {
         let einsum = Einsum::new("ac,cb,ab", &sizes);
         let mut fractions =
             |length| (0..length).map(|_| [random.below(999) as f64 / 7.0, 0.0]).collect::<Vec<_>>();
         let (lhs, rhs) = (fractions(einsum.lengths[0]), fractions(einsum.lengths[1]));
         let run =
-            |threads| einsum.run(InstructionSet::best(), TYPES[0], [&lhs, &rhs], Way::on(threads));
+            |threads| einsum.run(InstructionSet::best(), types, [&lhs, &rhs], Way::on(threads));
         let alone = run(1);
         assert!([2, 7, 40].into_iter().all(|threads| run(threads) == alone));
     }
@@ -232,9 +278,15 @@ fn a_cancelled_product_says_so() {
 
 #[test]
 fn narrow_floats_keep_denormal_operands_and_results() {
-    let einsum = Einsum::new("ac,cb,ab", &[96, 128, 32]);
+    for formula in ["ac,cb,ab", "ca,bc,ab"] {
+        keeps_denormals(&Einsum::new(formula, &[96, 128, 32]));
+    }
+}
+
+fn keeps_denormals(einsum: &Einsum) {
     let cases = [
         (Scalar::BF16, bf16::from_bits(3).to_f64(), 2f64.powi(100)),
+        (Scalar::BF16, 2f64.powi(100), bf16::from_bits(3).to_f64()),
         (Scalar::BF16, 2f64.powi(-70), 2f64.powi(-70)),
         (Scalar::F16, f16::from_bits(1).to_f64(), 1.0),
     ];

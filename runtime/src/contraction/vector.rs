@@ -31,22 +31,28 @@ pub(super) trait Vector: Copy {
     unsafe fn interleave(self, other: Self) -> [Self; 2];
 }
 
-/// What the lanes of a vector mean.
-pub(super) trait Arithmetic {
-    type Vector: Vector;
-    /// Whether a packed lane holds two consecutive terms of the sum, 16 bits each.
-    const PAIRED: bool = false;
+/// The most terms that a packed lane holds.
+pub(super) const MAX_LANE_TERMS: usize = 4;
 
+/// What the lanes of a vector mean.
+pub(super) trait Arithmetic: Packed {
     unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     unsafe fn mul_add(a: Self::Vector, b: Self::Vector, sum: Self::Vector) -> Self::Vector;
+}
 
-    /// Joins two widened vectors, if `PAIRED`.
+/// What the lanes of a packed operand hold.
+pub(super) trait Packed {
+    type Vector: Vector;
+    /// How many consecutive terms of the sum share a lane.
+    const TERMS: usize = 1;
+
+    /// Joins the first `TERMS` of these widened vectors.
     #[inline(always)]
-    unsafe fn pair(even: Self::Vector, _odd: Self::Vector) -> Self::Vector {
-        even
+    unsafe fn join(terms: [Self::Vector; MAX_LANE_TERMS]) -> Self::Vector {
+        terms[0]
     }
 
-    /// Notes the smallest magnitude in `packed`, if `mul_add` flushes denormals. `seen` starts as zero.
+    /// Notes the smallest magnitude in `packed`, if products flush denormals. `seen` starts as zero.
     #[inline(always)]
     unsafe fn watch(seen: Self::Vector, _packed: Self::Vector) -> Self::Vector {
         seen
@@ -177,9 +183,11 @@ impl<T: Number, const N: usize> Vector for Portable<T, N> {
     }
 }
 
-impl<T: Number, const N: usize> Arithmetic for Portable<T, N> {
+impl<T: Number, const N: usize> Packed for Portable<T, N> {
     type Vector = Self;
+}
 
+impl<T: Number, const N: usize> Arithmetic for Portable<T, N> {
     #[inline(always)]
     unsafe fn add(a: Self, b: Self) -> Self {
         Self(array::from_fn(|lane| a.0[lane] + b.0[lane]))

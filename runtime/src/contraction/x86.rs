@@ -8,7 +8,7 @@ use half::{bf16, f16};
 
 use super::Scalar;
 use super::kernels::{Kernels, entry_points, kernels};
-use super::vector::{Arithmetic, Source, Unchanged, Vector};
+use super::vector::{Arithmetic, MAX_LANE_TERMS, Packed, Source, Unchanged, Vector};
 use crate::InstructionSet;
 
 /// Defines trait methods that consist of intrinsics.
@@ -99,8 +99,11 @@ impl Vector for __m256d {
 
 macro_rules! float_arithmetic {
     ($($vector:ty: $add:ident, $mul_add:ident;)*) => {$(
-        impl Arithmetic for $vector {
+        impl Packed for $vector {
             type Vector = Self;
+        }
+
+        impl Arithmetic for $vector {
             methods! {
                 fn add(a: Self, b: Self) -> Self = $add(a, b);
                 fn mul_add(a: Self, b: Self, sum: Self) -> Self = $mul_add(a, b, sum);
@@ -123,8 +126,11 @@ struct ShortPairs<V>(V);
 macro_rules! integer_arithmetic {
     ($($vector:ty: $bits:ident, $float:ident, $add:ident, $multiply:ident, $multiply_pairs:ident,
        $shift:ident, $blend:expr;)*) => {$(
-        impl Arithmetic for Integers<$vector> {
+        impl Packed for Integers<$vector> {
             type Vector = $vector;
+        }
+
+        impl Arithmetic for Integers<$vector> {
             methods! {
                 fn add(a: $vector, b: $vector) -> $vector = $float($add($bits(a), $bits(b)));
                 fn mul_add(a: $vector, b: $vector, sum: $vector) -> $vector =
@@ -132,15 +138,20 @@ macro_rules! integer_arithmetic {
             }
         }
 
-        impl Arithmetic for ShortPairs<$vector> {
+        impl Packed for ShortPairs<$vector> {
             type Vector = $vector;
-            const PAIRED: bool = true;
+            const TERMS: usize = 2;
+            methods! {
+                fn join(terms: [$vector; MAX_LANE_TERMS]) -> $vector =
+                    $float($blend($bits(terms[0]), $shift::<16>($bits(terms[1]))));
+            }
+        }
+
+        impl Arithmetic for ShortPairs<$vector> {
             methods! {
                 fn add(a: $vector, b: $vector) -> $vector = Integers::<$vector>::add(a, b);
                 fn mul_add(a: $vector, b: $vector, sum: $vector) -> $vector =
                     Self::add($float($multiply_pairs($bits(a), $bits(b))), sum);
-                fn pair(even: $vector, odd: $vector) -> $vector =
-                    $float($blend($bits(even), $shift::<16>($bits(odd))));
             }
         }
     )*};
@@ -159,29 +170,55 @@ methods! {
 /// [`ShortPairs`] with one instruction for the products and the sum.
 struct FusedShortPairs;
 
-impl Arithmetic for FusedShortPairs {
+impl Packed for FusedShortPairs {
     type Vector = __m512;
-    const PAIRED: bool = true;
+    const TERMS: usize = 2;
+    methods! { fn join(terms: [__m512; MAX_LANE_TERMS]) -> __m512 = ShortPairs::<__m512>::join(terms); }
+}
+
+impl Arithmetic for FusedShortPairs {
     methods! {
         fn add(a: __m512, b: __m512) -> __m512 = ShortPairs::<__m512>::add(a, b);
         fn mul_add(a: __m512, b: __m512, sum: __m512) -> __m512 = _mm512_castsi512_ps(
             _mm512_dpwssd_epi32(_mm512_castps_si512(sum), _mm512_castps_si512(a), _mm512_castps_si512(b)));
-        fn pair(even: __m512, odd: __m512) -> __m512 = ShortPairs::<__m512>::pair(even, odd);
+    }
+}
+
+/// Bytes, four to a lane, which only the matrix unit multiplies.
+#[cfg(target_os = "linux")]
+pub(super) struct ByteQuads;
+
+#[cfg(target_os = "linux")]
+impl Packed for ByteQuads {
+    type Vector = __m512;
+    const TERMS: usize = 4;
+    methods! {
+        fn join(terms: [__m512; MAX_LANE_TERMS]) -> __m512 = {
+            let [a, b, c, d] = transmute::<[__m512; 4], [__m512i; 4]>(terms);
+            let low = _mm512_or_si512(a, _mm512_slli_epi32::<8>(b));
+            let high = _mm512_or_si512(_mm512_slli_epi32::<16>(c), _mm512_slli_epi32::<24>(d));
+            _mm512_castsi512_ps(_mm512_or_si512(low, high))
+        };
     }
 }
 
 /// Products of bf16 numbers, two to a lane, summed in f32. The instruction flushes denormals.
-struct Bf16Pairs;
+pub(super) struct Bf16Pairs;
 
 impl Arithmetic for Bf16Pairs {
-    type Vector = __m512;
-    const PAIRED: bool = true;
     methods! {
         fn add(a: __m512, b: __m512) -> __m512 = _mm512_add_ps(a, b);
         fn mul_add(a: __m512, b: __m512, sum: __m512) -> __m512 =
             _mm512_dpbf16_ps(sum, transmute::<__m512, __m512bh>(a), transmute::<__m512, __m512bh>(b));
-        fn pair(even: __m512, odd: __m512) -> __m512 =
-            _mm512_or_ps(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(even))), odd);
+    }
+}
+
+impl Packed for Bf16Pairs {
+    type Vector = __m512;
+    const TERMS: usize = 2;
+    methods! {
+        fn join(terms: [__m512; MAX_LANE_TERMS]) -> __m512 =
+            _mm512_or_ps(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(terms[0]))), terms[1]);
         // Doubling drops the sign, and negating makes the least non-zero magnitude the greatest.
         fn watch(seen: __m512, packed: __m512) -> __m512 = {
             let doubled = _mm512_slli_epi16::<1>(_mm512_castps_si512(packed));
@@ -249,6 +286,9 @@ pub(super) fn paired_kernels(
 ) -> Option<&'static Kernels> {
     use {InstructionSet::*, Scalar::*};
     Some(match (isa, operands) {
+        // Where the matrix unit is, this instruction is slower than two plain ones.
+        #[cfg(target_os = "linux")]
+        (Avx512, [BF16, BF16]) if super::amx::is_usable() => return None,
         (Avx512, [BF16, BF16]) if is_x86_feature_detected!("avx512bf16") => {
             kernels!(avx512_bf16, Bf16Pairs, f32, [1 2 3 4], BF16: bf16)
         }
