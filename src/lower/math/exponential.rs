@@ -51,9 +51,17 @@ fn exp_limit(x: Expr) -> f64 {
     x.by_width(170.0, 1400.0)
 }
 
+/// `x`, within the range that `exp` handles.
+fn limited_for_exp(x: Expr) -> Expr {
+    // On Intel processors, the scaling instruction takes 200 cycles for a result that underflows,
+    // unless it does so by far. A masked softmax is half made of those.
+    let reach = if x.emitter(|e| e.can_scale(x.value)) { 8.0 } else { 1.0 };
+    x.at_least(-reach * exp_limit(x)).at_most(exp_limit(x))
+}
+
 /// `exp(x) * 2^shift`, for a small shift, with no overflow on the way.
 pub(super) fn scaled_exp(x: Expr, shift: i64) -> Expr {
-    let x = x.at_least(-exp_limit(x)).at_most(exp_limit(x));
+    let x = limited_for_exp(x);
     let reduced = Reduced::new(x, 2 * x.exponent_bias() + shift);
     reduced.scale(reduced.exp_of_remainder(), shift)
 }
@@ -64,7 +72,7 @@ pub(crate) fn exp(x: Expr) -> Expr {
 
 /// `exp(high + low)`, close enough that a result which is a float comes out exactly.
 pub(super) fn exp_of_sum<'a>(high: Expr<'a>, low: Expr<'a>) -> Expr<'a> {
-    let x = high.at_least(-exp_limit(high)).at_most(exp_limit(high));
+    let x = limited_for_exp(high);
     let reduced = Reduced::new(x, 2 * x.exponent_bias());
     let low = reduced.n.fma(reduced.low_per_step, x.eq(high).select(low, 0.0));
     let r = reduced.high + low;

@@ -46,8 +46,11 @@ impl Emitter {
 
     /// `a * 2^exponent` for a whole `exponent`, rounded once, where that is one instruction.
     pub(crate) fn scale(&mut self, a: Value, exponent: Value) -> Option<Value> {
-        (self.is_avx512() && !a.is_scalar())
-            .then(|| self.reserved_binary(Reserved::Scale, a, exponent))
+        self.can_scale(a).then(|| self.reserved_binary(Reserved::Scale, a, exponent))
+    }
+
+    pub(crate) fn can_scale(&self, a: Value) -> bool {
+        self.is_avx512() && !a.is_scalar()
     }
 
     pub(crate) fn copysign(&mut self, magnitude: Value, sign: Value) -> Value {
