@@ -57,6 +57,8 @@ struct Loops<'n> {
     partials: usize,
     /// Whether this is a sum of floats.
     adds_in_runs: bool,
+    /// The two nodes whose product is added at each step, if that is what a step does.
+    factors: Option<[NodeId; 2]>,
 }
 
 impl<'n> NestEmitter<'n> {
@@ -117,7 +119,16 @@ impl<'n> NestEmitter<'n> {
         let adds_in_runs = (ty.is_float() || ty.is_complex())
             && reduction.combiner != Combiner::SumOfProducts
             && regroupable(self.module, self.nest, reduction) == Some(BinaryOp::Add);
-        Loops { reduction, levels, is_across: across.is_some(), partials, adds_in_runs }
+        let factors = match (reduction.combiner, &self.nest[reduction.values[0]].operation) {
+            (Combiner::SumOfProducts, _) => Some([reduction.values[0], reduction.values[1]]),
+            (_, Operation::Elementwise { op, operands, .. })
+                if adds_in_runs && *op == Op::Binary(BinaryOp::Multiply) =>
+            {
+                Some([operands[0], operands[1]])
+            }
+            _ => None,
+        };
+        Loops { reduction, levels, is_across: across.is_some(), partials, adds_in_runs, factors }
     }
 
     fn identity(&mut self, op: BinaryOp, ty: ElementType, lanes: usize) -> Element {
@@ -340,13 +351,14 @@ impl<'n> NestEmitter<'n> {
             let is_active: Vec<_> = (0..point.lanes).map(|lane| lane < point.active).collect();
             masks.push(self.e.mask_lanes(&is_active));
         }
-        let values: Elements = reduction.values.iter().map(|&id| self.element(id, point)).collect();
+        let nodes = loops.factors.as_ref().map_or(&reduction.values[..], |factors| factors);
+        let values: Elements = nodes.iter().map(|&id| self.element(id, point)).collect();
         let combined = match reduction.combiner {
-            Combiner::Computation(reducer) => {
+            Combiner::Computation(reducer) if loops.factors.is_none() => {
                 let arguments: Elements = accumulators.iter().copied().chain(values).collect();
                 evaluate_scalar_computation(self.e, &self.module[reducer], &arguments, point.lanes)
             }
-            Combiner::SumOfProducts => {
+            _ => {
                 let ty = self.nest[reduction.initial[0]].ty;
                 Elements::from_slice(&[
                     self.multiply_add(ty, [values[0], values[1], accumulators[0]])
