@@ -24,17 +24,26 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let is_match =
         |instruction: &Instruction| matches!(instruction.op, Op::SelectAndScatter { .. });
     rewrite(module, is_match, |r, instruction| {
-        let (Op::SelectAndScatter { window, select, scatter }, &[operand, source, initial]) =
-            (&instruction.op, &instruction.operands[..])
-        else {
-            return Ok(None);
-        };
-        let expansion =
-            Expansion { window, select: *select, scatter: *scatter, operand, source, initial };
-        Ok(Some(match expansion.overlaps(r) {
-            Some(overlaps) => expansion.by_asking(r, &overlaps),
-            None => expansion.by_scattering(r),
-        }))
+        Ok(expand(r, &instruction.op, &instruction.operands, None))
+    })
+}
+
+/// `None` for any other operation. Where the array `is_candidate` is false, nothing is selected.
+pub(super) fn expand(
+    r: &mut Rewriter<'_>,
+    op: &Op,
+    operands: &[Id],
+    is_candidate: Option<Id>,
+) -> Option<Id> {
+    let (&Op::SelectAndScatter { ref window, select, scatter }, &[operand, source, initial]) =
+        (op, operands)
+    else {
+        return None;
+    };
+    let expansion = Expansion { window, select, scatter, operand, source, initial, is_candidate };
+    Some(match expansion.overlaps(r) {
+        Some(overlaps) => expansion.by_asking(r, &overlaps),
+        None => expansion.by_scattering(r),
     })
 }
 
@@ -45,6 +54,7 @@ struct Expansion<'a> {
     operand: Id,
     source: Id,
     initial: Id,
+    is_candidate: Option<Id>,
 }
 
 impl Expansion<'_> {
@@ -67,8 +77,12 @@ impl Expansion<'_> {
     }
 
     /// For each window, the entry of `positions` at the element that it selects.
-    fn selected(&self, r: &mut Rewriter<'_>, positions: Id) -> Id {
+    fn selected(&self, r: &mut Rewriter<'_>, mut positions: Id) -> Id {
         let types = [r.element_type(self.operand), r.element_type(positions)];
+        if let Some(is_candidate) = self.is_candidate {
+            let nowhere = r.scalar(types[1], NOWHERE);
+            positions = r.select(is_candidate, positions, nowhere);
+        }
         let parameters = [types, types].concat().into_iter().map(Shape::scalar).collect::<Vec<_>>();
         let reducer = r.computation("select", &parameters, |r, parameters| {
             let (best, next) = parameters.split_at(2);

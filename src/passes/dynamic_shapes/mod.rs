@@ -52,7 +52,7 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
                         r.add(instruction.op.clone(), &[], external(&instruction.shape));
                     map_leaves(r, parameter, &instruction.shape, &mut receive)
                 }
-                _ => convert(r, instruction, declared.as_ref())?,
+                _ => convert(r, instruction, declared.as_ref()),
             }))
         })?;
         if id == entry {
@@ -154,20 +154,16 @@ fn send(r: &mut Rewriter<'_>, value: Id, shape: &ArrayShape) -> Id {
 }
 
 /// `declared` is the shape that the first operand had.
-fn convert(
-    r: &mut Rewriter<'_>,
-    instruction: &Instruction,
-    declared: Option<&ArrayShape>,
-) -> Result<Id> {
+fn convert(r: &mut Rewriter<'_>, instruction: &Instruction, declared: Option<&ArrayShape>) -> Id {
     let Instruction { op, operands, shape, .. } = instruction;
     let is_structural =
         matches!(op, Op::Parameter(_) | Op::AddDependency | Op::OptimizationBarrier);
     match op {
-        Op::Copy => return Ok(operands[0]),
-        Op::Tuple => return Ok(r.tuple(operands)),
-        Op::GetTupleElement(index) => return Ok(r.element(operands[0], *index)),
+        Op::Copy => return operands[0],
+        Op::Tuple => return r.tuple(operands),
+        Op::GetTupleElement(index) => return r.element(operands[0], *index),
         _ if is_structural || op.is_control_flow() => {
-            return Ok(r.add(op.clone(), operands, replace_arrays(shape, &Bounded::packed_shape)));
+            return r.add(op.clone(), operands, replace_arrays(shape, &Bounded::packed_shape));
         }
         _ => {}
     }
@@ -180,7 +176,7 @@ fn convert(
             | Op::Collective(_)
             | Op::Constant(_)
     ) {
-        return Ok(at_bounds(r, instruction));
+        return at_bounds(r, instruction);
     }
 
     let arrays: Vec<Bounded> =
@@ -188,7 +184,7 @@ fn convert(
     let results = match op {
         Op::GetDimensionSize { dimension } => {
             let size = arrays[0].size(r, *dimension);
-            return Ok(r.convert(size, ElementType::S32));
+            return r.convert(size, ElementType::S32);
         }
         Op::SetDimensionSize { .. } | Op::DynamicReshape => {
             movement::convert(r, instruction, arrays, declared)
@@ -206,10 +202,10 @@ fn convert(
         Op::DynamicSlice | Op::DynamicUpdateSlice | Op::Gather(_) | Op::Scatter { .. } => {
             indexing::convert(r, instruction, arrays)
         }
-        _ => reductions::convert(r, instruction, arrays)?,
+        _ => reductions::convert(r, instruction, arrays),
     };
     let results: Vec<Id> = results.iter().map(|result| result.pack(r)).collect();
-    Ok(r.pack(&results, shape))
+    r.pack(&results, shape)
 }
 
 /// An operation that knows nothing of live sizes sees zeros past them, and gives whole arrays.

@@ -3,12 +3,12 @@
 
 use super::bounded::{Bounded, Size, clamp_size, common_sizes, is_live, least};
 use super::movement::{dilate, divide_rounding_up};
-use crate::error::{Error, Result};
 use crate::hlo::BinaryOp::{Add, And, Or};
 use crate::hlo::{
-    ComputationId, Convolution, Direction, DotDimensions, Instruction, InstructionId as Id, Op,
-    UnaryOp, WindowDimension,
+    ComputationId, Convolution, DotDimensions, Instruction, InstructionId as Id, Op, UnaryOp,
+    WindowDimension,
 };
+use crate::passes::expand_select_and_scatter;
 use crate::passes::rewriter::Rewriter;
 use crate::shape::{ElementType, Shape, other_dimensions};
 
@@ -16,7 +16,7 @@ pub(super) fn convert(
     r: &mut Rewriter<'_>,
     instruction: &Instruction,
     mut arrays: Vec<Bounded>,
-) -> Result<Vec<Bounded>> {
+) -> Vec<Bounded> {
     let rank = arrays[0].sizes.len();
     let bounds = instruction.shape.leaves().next().map_or(&[][..], |array| array.dims());
     let sizes = match &instruction.op {
@@ -28,16 +28,8 @@ pub(super) fn convert(
             let sizes = fill_with_initial(r, &mut arrays, |at| is_windowed(&window[at]));
             (0..rank).map(|at| placements(r, sizes[at], &window[at], bounds[at])).collect()
         }
-        Op::SelectAndScatter { window, select, .. } => {
-            let (sizes, counts) = (arrays[0].sizes.clone(), r.dims(arrays[1].data));
-            if (0..rank).any(|at| sizes[at].is_some() && is_windowed(&window[at])) {
-                let loser = never_selected(r, *select, instruction)?;
-                arrays[0] = arrays[0].fill(r, loser, |at| is_windowed(&window[at]));
-            }
-            arrays[1].sizes =
-                (0..rank).map(|at| placements(r, sizes[at], &window[at], counts[at])).collect();
-            arrays[1] = arrays[1].fill(r, arrays[2].data, |at| is_windowed(&window[at]));
-            sizes
+        Op::SelectAndScatter { window, .. } => {
+            return vec![select_and_scatter(r, &instruction.op, window, &arrays)];
         }
         Op::Dot(numbers) => dot(r, numbers, &mut arrays),
         Op::Convolution(convolution) => convolve(r, convolution, &mut arrays, bounds),
@@ -45,10 +37,10 @@ pub(super) fn convert(
             let sizes = common_sizes(r, &arrays, rank);
             if let Some(size) = sizes[*dimension] {
                 let sorted = sort(r, &arrays, *dimension, size, *comparator);
-                return Ok(sorted
+                return sorted
                     .into_iter()
                     .map(|data| Bounded { data, sizes: sizes.clone() })
-                    .collect());
+                    .collect();
             }
             sizes
         }
@@ -69,7 +61,7 @@ pub(super) fn convert(
             common_sizes(r, &arrays, rank)
         }
     };
-    Ok(Bounded::results(r, instruction, &arrays, &sizes))
+    Bounded::results(r, instruction, &arrays, &sizes)
 }
 
 fn is_windowed(along: &WindowDimension) -> bool {
@@ -108,32 +100,34 @@ fn extreme(r: &mut Rewriter<'_>, ty: ElementType, is_greatest: bool) -> Id {
         ElementType::F16 | ElementType::Bf16 | ElementType::F32 | ElementType::F64 => {
             r.scalar_bits(ty, u64::MAX >> (64 - ty.bits() + u32::from(is_greatest)))
         }
-        _ => infinity(r, ty, is_greatest),
+        _ => r.scalar(ty, if is_greatest { f64::INFINITY } else { f64::NEG_INFINITY }),
     }
 }
 
-fn infinity(r: &mut Rewriter<'_>, ty: ElementType, is_positive: bool) -> Id {
-    r.scalar(ty, if is_positive { f64::INFINITY } else { f64::NEG_INFINITY })
-}
-
-fn never_selected(
+/// No padding value loses under every selection, so this one is expanded at once, with a mask.
+fn select_and_scatter(
     r: &mut Rewriter<'_>,
-    select: ComputationId,
-    instruction: &Instruction,
-) -> Result<Id> {
-    let (select, ty) = (&r.module[select], instruction.array().element_type());
-    let root = &select[select.root];
-    match root.op {
-        Op::Compare { direction: direction @ (Direction::Ge | Direction::Le), .. }
-            if root.operands[..] == select.parameters[..] =>
-        {
-            Ok(infinity(r, ty, direction == Direction::Le))
-        }
-        _ => Err(Error::unimplemented(format!(
-            "{}: along a dynamic dimension, select-and-scatter must select with GE or LE",
-            instruction.name()
-        ))),
-    }
+    op: &Op,
+    window: &[WindowDimension],
+    arrays: &[Bounded],
+) -> Bounded {
+    let (operand, initial) = (&arrays[0], arrays[2].data);
+    let (sizes, counts) = (operand.sizes.clone(), r.dims(arrays[1].data));
+    let live_windows = |at: usize| placements(r, sizes[at], &window[at], counts[at]);
+    let source =
+        Bounded { data: arrays[1].data, sizes: (0..sizes.len()).map(live_windows).collect() };
+    let source = source.fill(r, initial, |at| is_windowed(&window[at]));
+
+    let yes = r.scalar(ElementType::Pred, 1.0);
+    let all = Bounded { data: r.broadcast(yes, &r.dims(operand.data), &[]), sizes: sizes.clone() };
+    let is_live = all.extend(r, |at| is_windowed(&window[at])).data;
+    let data = expand_select_and_scatter::expand(
+        r,
+        op,
+        &[operand.data, source.data, initial],
+        Some(is_live),
+    );
+    Bounded { data: data.expect("the operation is a select-and-scatter"), sizes }
 }
 
 fn dot(r: &mut Rewriter<'_>, numbers: &DotDimensions, operands: &mut [Bounded]) -> Vec<Size> {

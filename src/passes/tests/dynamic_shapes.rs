@@ -122,6 +122,23 @@ fn reductions() {
 }
 
 #[test]
+fn padding_is_never_selected_whatever_the_selection() {
+    for direction in ["GT", "LT", "NE", "EQ"] {
+        let select = format!(
+            "keeps {{ a = f32[] parameter(0) b = f32[] parameter(1)
+               ROOT c = pred[] compare(a, b), direction={direction} }}"
+        );
+        // The first has elements ask their windows, and the second has windows scatter.
+        for window in ["size=2x3 pad=0_1x1_1", "size=3x4 pad=1_1x1_2"] {
+            let body = format!(
+                "ROOT r = f32[<=4,<=6] select-and-scatter(x, x, z), window={{{window}}}, select=keeps, scatter=add"
+            );
+            check(&select, &body);
+        }
+    }
+}
+
+#[test]
 fn a_loop_carries_sizes() {
     check(
         "more { x = f32[<=4,<=6] parameter(0) n = s32[] get-dimension-size(x), dimensions={1}
