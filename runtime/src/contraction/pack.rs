@@ -135,7 +135,6 @@ unsafe fn copy<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector {
 #[inline(always)]
 unsafe fn transpose<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector {
     let (side, row_bytes) = (A::Vector::LANES, block.row_bytes::<A::Vector>());
-    let terms_per_row = A::TERMS;
     // SAFETY: each load covers a run of terms, and each store one vector of a panel.
     unsafe {
         let mut seen = A::Vector::zero();
@@ -173,14 +172,14 @@ unsafe fn transpose<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector
                                 before[row].interleave(before[row + A::Vector::LANES / 2]);
                         }
                     }
-                    for row in 0..A::Vector::LANES / terms_per_row {
-                        if row * terms_per_row < count {
+                    for row in 0..A::Vector::LANES / A::TERMS {
+                        if row * A::TERMS < count {
                             let mut group = [A::Vector::zero(); MAX_LANE_TERMS];
-                            group[..terms_per_row]
-                                .copy_from_slice(&square[row * terms_per_row..][..terms_per_row]);
+                            group[..A::TERMS]
+                                .copy_from_slice(&square[row * A::TERMS..][..A::TERMS]);
                             let value = A::join(group);
                             seen = A::watch(seen, value);
-                            value.store(target.add((term / terms_per_row + row) * row_bytes));
+                            value.store(target.add((term / A::TERMS + row) * row_bytes));
                         }
                     }
                 }

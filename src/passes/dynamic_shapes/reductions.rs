@@ -120,12 +120,12 @@ fn select_and_scatter(
 
     let yes = r.scalar(ElementType::Pred, 1.0);
     let all = Bounded { data: r.broadcast(yes, &r.dims(operand.data), &[]), sizes: sizes.clone() };
-    let is_live = all.extend(r, |at| is_windowed(&window[at])).data;
+    let liveness = all.extend(r, |at| is_windowed(&window[at])).data;
     let data = expand_select_and_scatter::expand(
         r,
         op,
         &[operand.data, source.data, initial],
-        Some(is_live),
+        Some(liveness),
     );
     Bounded { data: data.expect("the operation is a select-and-scatter"), sizes }
 }
@@ -182,11 +182,11 @@ fn sort(
     let pair = |&array: &Id| std::iter::repeat_n(Shape::scalar(r.element_type(array)), 2);
     let parameters: Vec<Shape> = operands.iter().flat_map(pair).collect();
     let comparator = r.computation("live_first", &parameters, |r, parameters| {
-        let (elements, is_live) = parameters.split_at(parameters.len() - 2);
+        let (elements, liveness) = parameters.split_at(parameters.len() - 2);
         let (is_less, precedes_padding) =
-            (r.map(comparator, elements), r.unary(UnaryOp::Not, is_live[1]));
+            (r.map(comparator, elements), r.unary(UnaryOp::Not, liveness[1]));
         let goes_first = r.binary(Or, is_less, precedes_padding);
-        r.binary(And, is_live[0], goes_first)
+        r.binary(And, liveness[0], goes_first)
     });
     let shape = Shape::tuple(operands.iter().map(|&operand| r[operand].shape.clone()));
     let sorted = r.add(Op::Sort { dimension, is_stable: true, comparator }, &operands, shape);
