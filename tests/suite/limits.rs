@@ -171,6 +171,9 @@ fn cancellation_stops_one_long_operation() {
         "ROOT r = reduce-window(x, zero), window={size=1900x1900 pad=900_900x900_900}, to_apply=add",
         "y = f32[1,2000,2000,1] reshape(x); k = f32[2000,2000,1,1] reshape(x); \
          ROOT r = convolution(y, k), window={size=2000x2000 pad=500_500x500_500}, dim_labels=b01f_01io->b01f",
+        "ROOT r = sort(x), dimensions={1}, to_apply=endless_less",
+        "at = s32[2000,1] iota(), iota_dimension=0; ROOT r = scatter(x, at, x), update_window_dims={1}, \
+         inserted_window_dims={0}, scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=endless",
     ];
     // The interpreter has no room for the first two's operands.
     let runs = operations.iter().enumerate().flat_map(|(number, operation)| {
@@ -182,7 +185,12 @@ fn cancellation_stops_one_long_operation() {
     for (operation, options) in runs {
         let text =
             "add {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = add(a, b)\n}\n\
-             in_order {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = subtract(b, a)\n}\n"
+             in_order {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = subtract(b, a)\n}\n\
+             always {\n a = f32[] parameter(0)\n ROOT c = pred[] constant(true)\n}\n\
+             flip {\n a = f32[] parameter(0)\n ROOT c = negate(a)\n}\n\
+             endless {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n ROOT c = while(b), condition=always, body=flip\n}\n\
+             endless_less {\n a = f32[] parameter(0)\n b = f32[] parameter(1)\n c = call(a, b), to_apply=endless\n \
+             ROOT d = compare(a, c), direction=LT\n}\n"
                 .to_owned()
                 + &entry(&format!(
                     "x = f32[2000,2000] custom-call(), custom_call_target=\"begin\"; zero = f32[] constant(0); {operation}"
