@@ -5,12 +5,12 @@
 use rustc_hash::FxHashMap;
 
 use super::band::{self, BandSchedule};
-use super::calls;
 use super::element::{self, Element};
 use super::nest::{self, Operand, Settings};
 use super::pipeline::{Convention, Pipelines, polls_cancellation};
 use super::profile::Profiler;
 use super::table::{POINTER_BYTES, load_pointer, store_pointers};
+use super::{calls, chain};
 use crate::native::{
     Access, Emitter, FunctionId, FunctionKind, IntCondition, Lane, Program, Storage, Value,
 };
@@ -93,6 +93,7 @@ impl<'p> Function<'_, 'p> {
             }
             match step {
                 Step::Scalar(stage) => self.scalar(stage),
+                Step::Pipeline(pipeline) if pipeline.is_chain() => self.chain(pipeline),
                 Step::Pipeline(pipeline) => self.pipeline(pipeline),
                 Step::Routine(call) => self.routine(call),
                 Step::Band(band) => self.band(band),
@@ -165,6 +166,7 @@ impl<'p> Function<'_, 'p> {
         let (ty, indices) = (value.ty, 0..value.elements);
         match self.operand(id) {
             Operand::Registers(elements) => elements,
+            Operand::Held(_) => unreachable!("only a chain holds arrays in vectors"),
             Operand::Constant(array) => indices
                 .map(|at| element::constant(&mut self.e, ty, 1, array.element_bytes(at)))
                 .collect(),
@@ -273,9 +275,24 @@ impl<'p> Function<'_, 'p> {
         let Lowering { program, settings, pipelines, .. } = self.lowering;
         let (function, convention, ids) =
             pipelines.function(program, *settings, self.plan, pipeline, row_step);
+        self.label(function, pipeline);
+        (function, convention, ids)
+    }
+
+    fn label(&mut self, function: FunctionId, pipeline: &Pipeline) {
+        let Lowering { program, settings, .. } = self.lowering;
         let outputs = pipeline.stages.iter().map(|stage| &self.plan.values[stage.outputs[0]]);
         program.label(function, outputs.map(|value| value.instruction(settings.module).name()));
-        (function, convention, ids)
+    }
+
+    #[inline(never)]
+    fn chain(&mut self, pipeline: &Pipeline) {
+        let Lowering { program, settings, .. } = self.lowering;
+        let (function, ids) = chain::define(program, *settings, self.plan, &pipeline.stages);
+        self.label(function, pipeline);
+        let pointers = self.pointers(&ids);
+        let arguments = [self.in_arena(0), self.call_table(&pointers)];
+        self.e.call(function, &arguments);
     }
 
     #[inline(never)]

@@ -2,6 +2,7 @@
 
 mod band;
 mod calls;
+mod chain;
 mod compiled;
 mod control;
 mod element;

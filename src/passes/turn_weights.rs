@@ -4,7 +4,7 @@
 //! with should hold them side by side. The simplifier then moves each transpose out of its loop.
 
 use super::canonical_dot::is_library_dot;
-use super::cost::{SCALAR_WORK, reduction_length};
+use super::cost::{CHAINED_ROW, REGISTER_ELEMENTS, SCALAR_WORK, SHORT_REDUCTION, reduction_length};
 use super::rewriter::rewrite_computation;
 use super::simplify::{parameter_slot, passes_through};
 use super::{PassOptions, kernel_computations};
@@ -80,12 +80,16 @@ fn lane_side(computation: &Computation, dot: &Instruction) -> Option<LaneSide> {
     let is_turned = summed == before_last;
     let free = before_last + usize::from(is_turned);
     let terms = reduction_length(computation, dot);
+    let lanes = operand.dims()[free];
+    let is_kernel = lanes >= LEAST_LANES && terms * dot.array().element_count() > SCALAR_WORK;
+    let is_stage = lanes >= CHAINED_ROW
+        && terms <= SHORT_REDUCTION
+        && operand.element_count() > REGISTER_ELEMENTS;
     let is_suitable = summed >= before_last
         && ![&numbers.lhs_batch, &numbers.rhs_batch][position].contains(&free)
-        && operand.dims()[free] >= LEAST_LANES
         && operand.byte_size() <= MAX_BYTES
         && terms <= MAX_TERMS
-        && terms * dot.array().element_count() > SCALAR_WORK
+        && (is_kernel || is_stage)
         && !is_library_dot(computation, dot);
     is_suitable.then_some(LaneSide { position, is_turned })
 }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::chain::place_links;
 use super::kernel::{Draft, Kernel, Nest, Reading};
 use super::steps::{Pipeline, Place, Stage, Step, ValueId, Values, for_each_step, read_counts};
 
@@ -191,7 +192,11 @@ impl Block {
 pub(super) fn place_tiles(steps: &[Step], values: &mut Values) {
     let reads = read_counts(steps, values);
     for_each_step(steps, &mut |step| {
-        let Step::Pipeline(Pipeline { rows: Some(rows), stages, .. }) = step else { return };
+        let Step::Pipeline(pipeline @ Pipeline { rows, stages, .. }) = step else { return };
+        if pipeline.is_chain() {
+            return place_links(stages, &reads, values);
+        }
+        let Some(rows) = rows else { return };
         let mut room = TILE_BYTES;
         for stage in
             stages.iter().filter(|stage| !stage.updates_in_place && stage.kernel.has_whole_rows)

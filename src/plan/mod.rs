@@ -6,6 +6,7 @@ mod arena;
 mod band;
 mod block;
 mod buffers;
+mod chain;
 mod display;
 pub(crate) mod kernel;
 mod liveness;
@@ -42,6 +43,7 @@ impl Plan {
         guards: Option<&mut GuardedLayout>,
     ) -> Result<Self> {
         let (mut steps, mut values, results) = planner::Planner::plan(module, select_routine)?;
+        chain::form_chains(&mut steps, &mut values);
         outline::outline(&mut steps, &mut values);
         block::place_tiles(&steps, &mut values);
         band::form_bands(&mut steps, &mut values);

@@ -22,7 +22,7 @@ impl ValueId {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Place {
     /// Scalars in the function that defines the value. If other code needs them too, each
-    /// definition also stores them in `home`.
+    /// definition also stores them in `home`. What a chain defines is only in its home.
     Registers {
         home: Option<ValueId>,
     },
@@ -35,7 +35,7 @@ pub(crate) enum Place {
     Arena(usize),
     /// A buffer that trades its memory with others. This entry of the table of swaps has its address.
     Swapped(usize),
-    /// One tile of rows at a time, on the stack of a pipeline.
+    /// One tile of rows at a time, on the stack of a pipeline. In a chain, its registers.
     Tile,
     /// One band of rows at a time, at this offset into a block of the thread.
     Band(usize),
@@ -89,6 +89,13 @@ pub(crate) struct Pipeline {
     /// Whether tiles may run on several threads.
     pub(crate) has_independent_rows: bool,
     pub(crate) stages: Vec<Stage>,
+}
+
+impl Pipeline {
+    /// Whether its stages are so small that they hand on whole arrays in registers.
+    pub(crate) fn is_chain(&self) -> bool {
+        self.rows.is_none() && self.stages.len() > 1
+    }
 }
 
 /// A value in registers that a loop carries.
@@ -279,10 +286,12 @@ pub(super) fn for_each_step<'s>(steps: &'s [Step], visit: &mut impl FnMut(&'s St
     }
 }
 
-/// For each value, how many times steps name it as an input.
+/// For each value, how many times steps name it, or the registers whose home it is, as an input.
 pub(super) fn read_counts(steps: &[Step], values: &Values) -> Vec<usize> {
     let mut reads = vec![0; values.len()];
-    for_each_step(steps, &mut |step| step.for_each_read(|value| reads[value.index()] += 1));
+    for_each_step(steps, &mut |step| {
+        step.for_each_read(|value| reads[values.memory_of(value).unwrap_or(value).index()] += 1);
+    });
     reads
 }
 
@@ -308,8 +317,9 @@ impl Values {
     /// The value itself, or the one that holds its registers in memory.
     pub(super) fn in_memory(&mut self, id: ValueId) -> ValueId {
         if self[id].place == (Place::Registers { home: None }) {
-            let home = Some(self.add_like(id, Place::Unassigned));
-            self.0[id.index()].place = Place::Registers { home };
+            let home = self.add_like(id, Place::Unassigned);
+            self.0[home.index()].source = self[id].source;
+            self.0[id.index()].place = Place::Registers { home: Some(home) };
         }
         self.memory_of(id).unwrap_or(id)
     }

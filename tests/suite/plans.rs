@@ -2,7 +2,11 @@
 
 use std::fmt::Write;
 
-use hlojit::{ArrayView, BackendKind, CompileOptions, HloModule, Stage, compile, inspect};
+use hlojit::{
+    ArrayLiteral, ArrayView, BackendKind, CompileOptions, HloModule, Stage, compile, inspect,
+};
+
+use crate::support::{interpreter, jits, run_guarded};
 
 const REDUCERS: &str = "
     sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
@@ -98,6 +102,31 @@ fn small_state_stays_in_registers() {
     let steps =
         steps(&loop_over("f64[3]", 100, "r = reverse(x), dimensions={0}  next = multiply(x, r)"));
     assert!(steps.iter().filter(|step| step.starts_with('.')).all(|step| step == ".scalar"));
+}
+
+#[test]
+fn small_matrices_go_through_one_chain_without_scratch_arrays() {
+    for side in [5, 6, 7, 8] {
+        let shape = format!("s32[{side},{side}]");
+        let body = format!(
+            "square = dot(x, x), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+             gram = dot(square, square), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+             rows = {shape} iota(), iota_dimension=0
+             cube = dot(gram, x), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}
+             next = add(cube, rows)"
+        );
+        let text = loop_over(&shape, 5, &body);
+        let steps = steps(&text);
+        assert_eq!(steps.iter().filter(|step| *step == ".kernel").count(), 1, "{steps:?}");
+        assert!(stage(&text, Stage::Plan).matches("by tiles <-").count() >= 2);
+
+        let x = Vec::from_iter((0..side * side).map(|at| at as i32 % 11 - 4));
+        let arguments = [ArrayLiteral::from_slice(&[side, side], &x).unwrap().into()];
+        let run = |options| run_guarded(&module(&text), &arguments, options).unwrap();
+        for (set, options) in jits() {
+            assert_eq!(run(options), run(interpreter()), "{shape} on {set}");
+        }
+    }
 }
 
 #[test]

@@ -302,6 +302,13 @@ impl NestEmitter<'_> {
             Operand::Constant(array) => {
                 (self.e.int(Lane::I64, 1, array.bytes().as_ptr() as i64), Access::ReadOnly)
             }
+            Operand::Held(held) => {
+                let offsets = byte_offsets(offset, ty.byte_size() as i64, point);
+                match offset.is_known().then(|| held.pick(self.e, &offsets)).flatten() {
+                    Some(element) => return element,
+                    None => held.in_memory(self.e),
+                }
+            }
             Operand::Registers(elements) if offset.is_known() => {
                 return elements[offset.constants[0] as usize];
             }
@@ -417,6 +424,10 @@ impl NestEmitter<'_> {
                         let is_it = guard.map_or(is_it, |guard| self.e.and(guard, is_it));
                         elements[index] = element::select(self.e, is_it, value, elements[index]);
                     }
+                }
+                Operand::Held(held) => {
+                    assert!(offset.is_known(), "a chain has no loops");
+                    held.store(self.e, byte_offsets(offset, ty.byte_size() as i64, point), value);
                 }
                 Operand::Constant(_) => unreachable!("a constant is never an output"),
             }

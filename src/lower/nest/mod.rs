@@ -1,12 +1,14 @@
 //! Emits a loop nest, at any lane count: as vector loops, or unrolled into scalars.
 
 mod evaluate;
+mod held;
 mod point;
 mod prefetch;
 mod reduce;
 mod tiling;
 mod transpose;
 
+pub(super) use held::Held;
 pub(super) use tiling::Tiling;
 
 use std::ops::Range;
@@ -30,6 +32,8 @@ pub(super) enum Operand {
     },
     /// Only for scalar code.
     Registers(Vec<Element>),
+    /// Only for the stages of a chain.
+    Held(Held),
     /// Its address goes into the code, so the plan must outlive that.
     Constant(ArrayLiteral),
 }

@@ -57,6 +57,12 @@ impl Tiling {
         model.unrolled(variables, across)
     }
 
+    /// Takes all the steps of each loop at once, so that every offset is a constant.
+    pub(crate) fn without_loops(mut self, nest: &Nest) -> Self {
+        self.levels.iter_mut().for_each(|(variable, steps)| *steps = nest.extent(*variable));
+        Self { transposes: false, ..self }
+    }
+
     pub(crate) fn is_scalar(&self) -> bool {
         self.lanes == 1
     }

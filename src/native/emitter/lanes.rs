@@ -50,6 +50,25 @@ impl Emitter {
         self.shuffle(vector, &indices)
     }
 
+    /// [`Self::permute`] to any number of lanes, of which those with `None` may hold anything.
+    pub(crate) fn pick(&mut self, vector: Value, indices: &[Option<usize>]) -> Value {
+        let (lane, lanes) = (vector.lane, indices.len());
+        let stays = |(to, from): (usize, &Option<usize>)| from.is_none_or(|from| from == to);
+        if lanes == vector.lanes() && indices.iter().enumerate().all(stays) {
+            return vector;
+        } else if vector.is_scalar() {
+            return self.splat(vector, lanes);
+        } else if let [index] = indices {
+            return self.extract(vector, index.unwrap_or(0));
+        } else if lane == Lane::Mask {
+            return self.rearrange_mask(vector, |emitter, bits| emitter.pick(bits, indices));
+        }
+        let widest = lanes.max(vector.lanes());
+        let source = self.cast(vector.raw, self.type_for(lane, widest));
+        let picked = self.shuffle(Value::new(source, lane, widest), indices);
+        Value::new(self.cast(picked.raw, self.type_for(lane, lanes)), lane, lanes)
+    }
+
     /// [`Self::permute`], in which `None` and missing lanes may hold anything.
     pub(super) fn shuffle(&mut self, vector: Value, indices: &[Option<usize>]) -> Value {
         if vector.is_scalar() || self.known_bits(vector).is_some() {

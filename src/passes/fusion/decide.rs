@@ -22,6 +22,9 @@ const REPEATED_COST: usize = 3;
 /// The smallest array whose slices are each computed where they are used, at the price of more code.
 const LEAST_DIVIDED: usize = 1 << 15;
 
+/// The largest gather whose slices are each picked where they are used, like the rows of a pivoted matrix.
+const MOST_PICKED: usize = 64;
+
 /// The most ways in which a fused value may be asked for.
 const MAX_USES: usize = 6;
 
@@ -227,9 +230,12 @@ impl Decisions {
                             && (used.in_long_reduction || used.is_repeated || used.is_shifted))
                         && (!used.is_repeated || instruction.op == Op::Convert && cost == 1)
                 };
-                let is_asked_in_parts = elements(instruction) >= LEAST_DIVIDED
-                    && instruction.op.is_elementwise()
-                    && uses.iter().map(|used| used.share).sum::<f32>() <= 1.001;
+                let is_divisible = match instruction.op {
+                    Op::Gather(_) => elements(instruction) <= MOST_PICKED,
+                    _ => instruction.op.is_elementwise() && elements(instruction) >= LEAST_DIVIDED,
+                };
+                let is_asked_in_parts =
+                    is_divisible && uses.iter().map(|used| used.share).sum::<f32>() <= 1.001;
                 let is_cheap = !is_kept
                     && (cost <= REPEATED_COST || is_asked_in_parts)
                     && uses.len() <= MAX_USES;

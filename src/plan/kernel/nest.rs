@@ -308,6 +308,12 @@ impl Nest {
         (arithmetic.saturating_mul(points), accesses.saturating_mul(points))
     }
 
+    /// Its arithmetic and its accesses together.
+    pub(crate) fn work(&self) -> usize {
+        let (arithmetic, accesses) = self.cost();
+        arithmetic.saturating_add(accesses)
+    }
+
     pub(super) fn push(&mut self, operation: Operation, ty: ElementType, bounds: Bounds) -> NodeId {
         self.nodes.push(Node { operation, ty, bounds });
         NodeId(self.nodes.len() as u32 - 1)

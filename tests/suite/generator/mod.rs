@@ -12,6 +12,7 @@ mod data;
 mod differential;
 mod effects;
 mod elementwise;
+mod filters;
 mod idioms;
 mod indexing;
 mod large;
@@ -97,10 +98,11 @@ const STEPS: [(usize, Step); 46] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 9] = [
+const MOTIFS: [(usize, Step); 10] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
     (10, |b| b.special_constants()),
+    (10, |b| b.filter()),
     (8, |b| b.first_extreme()),
     (4, |b| b.wide_transpose()),
     (3, |b| b.stencil()),
