@@ -101,8 +101,8 @@ const STEPS: [(usize, Step); 46] = [
 const MOTIFS: [(usize, Step); 10] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
+    (25, |b| b.filter()),
     (10, |b| b.special_constants()),
-    (10, |b| b.filter()),
     (8, |b| b.first_extreme()),
     (4, |b| b.wide_transpose()),
     (3, |b| b.stencil()),
