@@ -230,7 +230,16 @@ impl<'m, 's> Planner<'m, 's> {
             && draft.has_computed_offsets();
         let most_points =
             if is_from_registers || only_picks { UNROLLED_POINTS / 2 } else { REGISTER_ELEMENTS };
-        let is_scalar = draft.points() <= most_points && draft.arithmetic <= SCALAR_WORK;
+        // What another kernel has left in vectors is computed on in vectors.
+        let arrays =
+            || inputs.iter().map(|&id| &self.values[id]).filter(|input| input.elements > 1);
+        let continues_kernel = draft.points() >= VECTOR_ELEMENTS
+            && draft.arithmetic > 0
+            && arrays().next().is_some()
+            && arrays()
+                .all(|input| input.place == Place::Unassigned && input.elements == draft.points());
+        let is_scalar =
+            draft.points() <= most_points && draft.arithmetic <= SCALAR_WORK && !continues_kernel;
 
         let updated = body.updated_inputs();
         let mut outputs = Vec::new();
@@ -252,22 +261,30 @@ impl<'m, 's> Planner<'m, 's> {
         outputs
     }
 
-    /// For each array in a root tuple, whether it is small but comes from a vector kernel.
+    /// For each array in a root tuple, whether it is small but comes from a vector kernel, or follows one.
     fn results_from_kernels(&self, computation: &'m Computation) -> Vec<bool> {
+        let elements = |id: &InstructionId| computation[*id].array().element_count();
+        let is_heavy = |id: InstructionId| {
+            let instruction = &computation[id];
+            matches!(instruction.op, Op::Fusion { .. }) && {
+                let body = Body::of(self.module, computation, instruction);
+                Draft::new(body, instruction.operands.iter().map(elements).collect()).arithmetic
+                    > SCALAR_WORK
+            }
+        };
         let is_from_kernel = |mut id: InstructionId| {
             while computation[id].op == Op::Reshape {
                 id = computation[id].operands[0];
             }
             let instruction = &computation[id];
-            let elements = |id: &InstructionId| computation[*id].array().element_count();
+            let follows = |operand: &InstructionId| {
+                (matches!(instruction.op, Op::Fusion { .. }) || instruction.op.is_elementwise())
+                    && elements(operand) == elements(&id)
+                    && is_heavy(*operand)
+            };
             instruction.shape.as_array().is_some()
                 && (VECTOR_ELEMENTS..=REGISTER_ELEMENTS).contains(&elements(&id))
-                && matches!(instruction.op, Op::Fusion { .. })
-                && {
-                    let body = Body::of(self.module, computation, instruction);
-                    Draft::new(body, instruction.operands.iter().map(elements).collect()).arithmetic
-                        > SCALAR_WORK
-                }
+                && (is_heavy(id) || instruction.operands.iter().any(follows))
         };
         let root = &computation[computation.root];
         let elements = root.operands.iter().filter(|_| root.op == Op::Tuple);

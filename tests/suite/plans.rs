@@ -105,6 +105,32 @@ fn small_state_stays_in_registers() {
 }
 
 #[test]
+fn state_that_fills_a_vector_is_not_taken_apart_after_a_kernel() {
+    let text = "more {
+            state = (s32[], f32[8], f32[8]) parameter(0)
+            i = get-tuple-element(state), index=0
+            ROOT more = compare(i, s32[] constant(100)), direction=LT
+        }
+        step {
+            state = (s32[], f32[8], f32[8]) parameter(0)
+            i = get-tuple-element(state), index=0
+            angle = get-tuple-element(state), index=1
+            speed = get-tuple-element(state), index=2
+            force = sine(angle)
+            faster = subtract(speed, force)
+            further = add(angle, faster)
+            j = add(i, s32[] constant(1))
+            ROOT new = tuple(j, further, faster)
+        }
+        ENTRY main {
+            state = (s32[], f32[8], f32[8]) parameter(0)
+            ROOT end = while(state), condition=more, body=step
+        }";
+    let plan = stage(text, Stage::Plan);
+    assert!(plan.contains("then further"), "{plan}");
+}
+
+#[test]
 fn small_matrices_go_through_one_chain_without_scratch_arrays() {
     for side in [5, 6, 7, 8] {
         let shape = format!("s32[{side},{side}]");
