@@ -61,7 +61,9 @@ impl Emitter {
         } else if let [index] = indices {
             return self.extract(vector, index.unwrap_or(0));
         } else if lane == Lane::Mask {
-            return self.rearrange_mask(vector, |emitter, bits| emitter.pick(bits, indices));
+            // The 64-bit lanes of a wide comparison might not fit in the new number.
+            let narrow = self.mask_of_type(vector, self.type_for(lane, vector.lanes()));
+            return self.rearrange_mask(narrow, |emitter, bits| emitter.pick(bits, indices));
         }
         let widest = lanes.max(vector.lanes());
         let source = self.cast(vector.raw, self.type_for(lane, widest));

@@ -70,6 +70,37 @@ fn permutations() {
 }
 
 #[test]
+fn lanes_are_picked_into_any_number_of_lanes() {
+    let kinds = NUMBERS.map(|lane| (lane, lane)).into_iter();
+    let kinds = kinds.chain([(Lane::I32, Lane::Mask), (Lane::I64, Lane::Mask)]);
+    for (target, (stored, lane)) in
+        targets().flat_map(|t| kinds.clone().map(move |k| (t.clone(), k)))
+    {
+        for from in lane_counts(&target, stored.bits()) {
+            for to in lane_counts(&target, lane.bits()) {
+                let indices = Vec::from_iter((0..to).map(|i| (3 * i + 1) % from));
+                let kernel = Kernel::new(&target, |e, [input, output, _]| {
+                    let loaded = load(e, stored, input, 0, from);
+                    let vector = e.convert(loaded, lane, true);
+                    let constant = e.constant_bits(lane, from, sample(lane, 0));
+                    for (first, source) in [(0, vector), (to, constant)] {
+                        let picked =
+                            e.pick(source, &Vec::from_iter(indices.iter().copied().map(Some)));
+                        store(e, output, first, picked);
+                    }
+                });
+                let picked = indices.iter().copied().chain(vec![0; to]);
+                let expected = to_bytes(lane, picked.map(|i| sample(lane, i)));
+                let mut output = vec![0u8; expected.len()];
+                kernel.run(&to_bytes(stored, (0..from).map(|i| sample(lane, i))), &mut output, 0);
+                let set = target.instruction_set();
+                assert_eq!(output, expected, "{from} {stored:?} to {to} {lane:?} on {set}");
+            }
+        }
+    }
+}
+
+#[test]
 fn constants_differ_by_lane() {
     let emit = |e: &mut Emitter, vector, lanes| {
         let lane = e.lane(vector);

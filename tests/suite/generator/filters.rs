@@ -45,7 +45,7 @@ impl Builder<'_> {
         let x = if self.choose.one_in(4) { &other } else { matrices.last()? };
         let other = self.choose.pick(matrices);
         let other = self.converted(&other, x.ty);
-        match self.choose.below(12) {
+        match self.choose.below(14) {
             0..=6 => {
                 let (contracted, mut dims) = (self.choose.below(2), other.dims.clone());
                 dims[contracted] = x.dims[1];
@@ -59,6 +59,11 @@ impl Builder<'_> {
             }
             8 => Some(self.displaced(x)),
             9 => Some(self.sliced(x, false)),
+            // Stages on types of other widths have other numbers of lanes.
+            10 | 11 => {
+                let ty = self.choose.pick(&[Pred, Pred, F32, F64, S8, S64, Bf16]);
+                Some(self.converted(x, ty))
+            }
             _ => {
                 self.scope.pool.extend([other, x.clone()]);
                 self.choose.weighted(&self.steps)(self)
