@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashMap;
 
-use super::chain::place_links;
 use super::kernel::{Draft, Kernel, Nest, Reading};
 use super::steps::{Pipeline, Place, Stage, Step, ValueId, Values, for_each_step, read_counts};
 
@@ -188,24 +187,29 @@ impl Block {
     }
 }
 
-/// Moves values that never leave their pipeline to its stack, as far as a row of them fits.
+/// Moves values that never leave their pipeline out of the arena: those of a chain to registers,
+/// and others to the stack, as far as a row of them fits.
 pub(super) fn place_tiles(steps: &[Step], values: &mut Values) {
     let reads = read_counts(steps, values);
     for_each_step(steps, &mut |step| {
         let Step::Pipeline(pipeline @ Pipeline { rows, stages, .. }) = step else { return };
+        let stays_inside = |output: &ValueId| {
+            let inside = stages.iter().flat_map(Stage::reads).filter(|read| read == output);
+            inside.count() == reads[output.index()]
+        };
         if pipeline.is_chain() {
-            return place_links(stages, &reads, values);
+            let outputs = stages.iter().flat_map(|stage| stage.outputs.iter().copied());
+            outputs.filter(stays_inside).for_each(|id| values.0[id.index()].place = Place::Tile);
         }
         let Some(rows) = rows else { return };
         let mut room = TILE_BYTES;
         for stage in
             stages.iter().filter(|stage| !stage.updates_in_place && stage.kernel.has_whole_rows)
         {
-            for &output in &stage.outputs {
-                let inside = stages.iter().flat_map(Stage::reads).filter(|&read| read == output);
+            for output in stage.outputs.iter().copied().filter(stays_inside) {
                 let value = &mut values.0[output.index()];
                 let row_bytes = (value.bytes() / rows).next_multiple_of(64);
-                if inside.count() == reads[output.index()] && row_bytes <= room {
+                if row_bytes <= room {
                     room -= row_bytes;
                     value.place = Place::Tile;
                 }

@@ -245,13 +245,3 @@ fn suits_vectors(stage: &Stage<Nest>, is_scalar: impl Fn(ValueId) -> bool) -> bo
         _ => true,
     })
 }
-
-/// Leaves out of memory what only the chain's own stages read.
-pub(super) fn place_links(stages: &[Stage], reads: &[usize], values: &mut Values) {
-    for &output in stages.iter().flat_map(|stage| &stage.outputs) {
-        let inside = stages.iter().flat_map(Stage::reads).filter(|&read| read == output);
-        if inside.count() == reads[output.index()] {
-            values.0[output.index()].place = Place::Tile;
-        }
-    }
-}

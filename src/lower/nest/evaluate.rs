@@ -306,7 +306,8 @@ impl NestEmitter<'_> {
                 let offsets = byte_offsets(offset, ty.byte_size() as i64, point);
                 match offset.is_known().then(|| held.pick(self.e, &offsets)).flatten() {
                     Some(element) => return element,
-                    None => held.in_memory(self.e),
+                    // Straight code has no loop to hoist a load out of, and nothing is stored here again.
+                    None => (held.in_memory(self.e), Access::ReadOnly),
                 }
             }
             Operand::Registers(elements) if offset.is_known() => {

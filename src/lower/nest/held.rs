@@ -6,7 +6,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 use crate::lower::element::{self, Element};
-use crate::native::{Access, Emitter, Value};
+use crate::native::{Emitter, Value};
 use crate::plan;
 use crate::shape::ElementType;
 
@@ -69,14 +69,12 @@ impl Held {
     }
 
     /// The array in memory, which is the stack if it has no other place.
-    pub(super) fn in_memory(&self, e: &mut Emitter) -> (Value, Access) {
+    pub(super) fn in_memory(&self, e: &mut Emitter) -> Value {
         let Contents { ty, bytes, vectors, pointer } = &mut *self.0.borrow_mut();
-        let pointer = *pointer.get_or_insert_with(|| {
+        *pointer.get_or_insert_with(|| {
             let buffer = e.stack_buffer(*bytes);
             vectors.iter().for_each(|(at, element)| element::store(e, *ty, buffer, at, *element));
             buffer
-        });
-        // Straight code has no loop to hoist a load out of, and nothing is stored here again.
-        (pointer, Access::ReadOnly)
+        })
     }
 }
