@@ -63,6 +63,17 @@ impl Kernels {
         }
     }
 
+    /// The kernels, if any, that give one or two rows enough sums to hide a multiplication's latency.
+    pub fn wide(isa: InstructionSet, sum: Scalar) -> Option<&'static Self> {
+        #[cfg(target_arch = "x86_64")]
+        return super::x86::wide_kernels(isa, sum);
+        #[cfg(not(target_arch = "x86_64"))]
+        {
+            let _ = (isa, sum);
+            None
+        }
+    }
+
     /// The kernels, if any, that take two terms at a time from operands of these types.
     pub fn paired(isa: InstructionSet, operands: [Scalar; 2]) -> Option<&'static Self> {
         #[cfg(target_arch = "x86_64")]

@@ -169,7 +169,11 @@ impl Contraction {
         let isa = if isa.is_supported() { isa } else { InstructionSet::Portable };
         let plan =
             |kernels, room| Plan::best(&Problem { kernels, operands, result, outputs, sums, room });
-        let plain = plan(Kernels::plain(isa, result.real()), room)?;
+        let mut plain = plan(Kernels::plain(isa, result.real()), room)?;
+        if plain.has_few_rows() {
+            let wide = Kernels::wide(isa, result.real()).and_then(|kernels| plan(kernels, room));
+            plain = wide.filter(Plan::has_few_rows).unwrap_or(plain);
+        }
         let narrow = [Kernels::paired(isa, operands), Kernels::of_matrices(isa, operands)];
         let narrow = narrow.into_iter().filter_map(|kernels| plan(kernels?, room));
         let plans = match narrow.min_by(|x, y| x.cost.total_cmp(&y.cost)) {

@@ -169,6 +169,11 @@ impl Plan {
         (multiply[last_vector][mode], last_lanes)
     }
 
+    /// Whether the rows are few enough for [`Kernels::wide`].
+    pub fn has_few_rows(&self) -> bool {
+        self.rows.size <= 2 && !self.lanewise
+    }
+
     /// Whether each product of the batch is a single call of the microkernel on the arrays themselves.
     pub fn is_one_panel(&self) -> bool {
         self.a.packing.is_none()

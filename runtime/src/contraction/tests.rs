@@ -181,6 +181,19 @@ fn sizes_beyond_one_block() {
 }
 
 #[test]
+fn one_or_two_rows_at_every_width_of_panel() {
+    let mut random = Random::new(7);
+    for formula in ["ac,cb,ab", "ac,bc,ab", "cb,ac,ba"] {
+        for (index, columns) in (9..=41).chain([290, 1100]).enumerate() {
+            let sizes = [1 + index % 2, columns, [37, 300, 5][index % 3]];
+            for types in TYPES {
+                check(formula, &sizes, types, &mut random);
+            }
+        }
+    }
+}
+
+#[test]
 fn narrow_types_around_the_edges_of_matrix_registers() {
     let mut random = Random::new(6);
     for types in [Scalar::BF16, Scalar::S8, Scalar::U8].map(|scalar| [scalar; 2]) {

@@ -279,6 +279,18 @@ pub(super) fn plain_kernels(isa: InstructionSet, sum: Scalar) -> Option<&'static
     })
 }
 
+/// Plain kernels with wider panels, whose sums fit the registers only for one or two rows.
+pub(super) fn wide_kernels(isa: InstructionSet, sum: Scalar) -> Option<&'static Kernels> {
+    use {InstructionSet::*, Scalar::*};
+    Some(match (isa, sum) {
+        (Avx2, F32) => {
+            kernels!(avx2, __m256, f32, [1 2 3 4], F32: Unchanged<f32>, BF16: bf16, F16: f16)
+        }
+        (Avx2, F64) => kernels!(avx2, __m256d, f64, [1 2 3 4], F64: Unchanged<f64>),
+        _ => return None,
+    })
+}
+
 /// The kernels that take two terms at a time from operands of these types.
 pub(super) fn paired_kernels(
     isa: InstructionSet,
