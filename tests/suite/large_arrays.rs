@@ -64,6 +64,38 @@ fn a_bias_and_an_activation_find_the_rows_of_a_product_in_cache() {
 }
 
 #[test]
+fn a_walk_down_a_cached_matrix_agrees_behind_a_costly_activation() {
+    for (ty, rows, columns) in [("f32", 96, 256), ("f32", 131, 139), ("f64", 70, 108)] {
+        let text = format!(
+            "ENTRY main {{
+                x = {ty}[{rows}] parameter(0)  w = {ty}[{rows},{columns}] parameter(1)
+                product = dot(x, w), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}
+                sevens = {ty}[{columns}] broadcast({ty}[] constant(7)), dimensions={{}}
+                ROOT y = remainder(product, sevens)
+            }}"
+        );
+        assert_eq!(checked_steps(&text), ["kernel"]);
+    }
+}
+
+#[test]
+fn distances_between_all_pairs_of_a_few_vectors_of_points() {
+    for (ty, points) in [("f64", 9), ("f64", 16), ("f32", 13), ("f32", 24), ("f32", 31)] {
+        let text = format!(
+            "plus {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  ROOT c = add(a, b) }}
+            ENTRY main {{
+                x = {ty}[{points},3] parameter(0)
+                from = {ty}[{points},{points},3] broadcast(x), dimensions={{0,2}}
+                to = {ty}[{points},{points},3] broadcast(x), dimensions={{1,2}}
+                apart = subtract(from, to)
+                ROOT y = reduce(multiply(apart, apart), {ty}[] constant(0)), dimensions={{2}}, to_apply=plus
+            }}"
+        );
+        assert_eq!(checked_steps(&text), ["kernel"]);
+    }
+}
+
+#[test]
 fn attention_never_stores_its_scores() {
     let text = "ENTRY main {
         q = f32[3,700,4] parameter(0)  k = f32[3,128,4] parameter(1)  v = f32[3,128,16] parameter(2)

@@ -1,4 +1,6 @@
-//! Prefetches for reductions that walk down the rows of a large input.
+//! Prefetches for reductions that walk down the rows of an input.
+
+use std::ops::RangeInclusive;
 
 use super::point::{Point, Position};
 use super::{NestEmitter, Operand};
@@ -12,6 +14,12 @@ const LONG_STRIDE_BYTES: i64 = 512;
 
 /// How far along its row a load looks: the next walk down the rows reads there.
 const DISTANCE_BYTES: i64 = 256;
+
+/// Vectors of this size read too little of each row for the processor to foresee. For inputs that
+/// are in a cache, but not in the first, they look some rows down instead.
+const NARROW_BYTES: i64 = 32;
+const CACHED_BYTES: RangeInclusive<i64> = (48 << 10)..=(4 << 20);
+const DISTANCE_ROWS: i64 = 4;
 
 impl NestEmitter<'_> {
     /// Prefetches for a load of consecutive elements of `size` bytes, at `index`, which is `position` here.
@@ -28,14 +36,18 @@ impl NestEmitter<'_> {
         let first = position.constants[0].wrapping_mul(size);
         let is_consecutive =
             position.vector.is_none() && position.in_lane(1).wrapping_sub(position.in_lane(0)) == 1;
-        let starts_line = first.rem_euclid(LINE_BYTES) < point.lanes as i64 * size;
-        if is_consecutive && starts_line && self.walks_down_large_input(index, size) {
+        let vector_bytes = point.lanes as i64 * size;
+        if is_consecutive
+            && first.rem_euclid(LINE_BYTES) < vector_bytes
+            && let Some(distance) = self.prefetch_distance(index, size, vector_bytes)
+        {
             let base = position.add_scalars(self.e, pointer, size);
-            self.e.prefetch(base, first.wrapping_add(DISTANCE_BYTES));
+            self.e.prefetch(base, first.wrapping_add(distance));
         }
     }
 
-    fn walks_down_large_input(&self, index: &Index, size: i64) -> bool {
+    /// How many bytes ahead to look, if the load walks down rows and that pays.
+    fn prefetch_distance(&self, index: &Index, size: i64, vector_bytes: i64) -> Option<i64> {
         let nest = self.nest;
         let strides = index.terms.iter().map(|&(id, factor)| (id, factor.saturating_mul(size)));
         let reach = |(id, stride): (NodeId, i64)| {
@@ -44,12 +56,18 @@ impl NestEmitter<'_> {
                 .saturating_abs()
                 .saturating_mul(bounds.high.saturating_sub(bounds.low).saturating_add(1))
         };
-        if strides.clone().map(reach).max() < Some(LARGE_BYTES) {
-            return false;
-        }
         let is_reduced = |&(id, _): &(NodeId, i64)| {
             nest[id].operation == Operation::Variable && !nest.loops.contains(&id)
         };
-        strides.filter(is_reduced).map(|(_, stride)| stride).min() >= Some(LONG_STRIDE_BYTES)
+        let row_bytes = strides.clone().filter(is_reduced).map(|(_, stride)| stride).min()?;
+        match strides.map(reach).max()? {
+            _ if row_bytes < LONG_STRIDE_BYTES => None,
+            // Loads that straddle lines leave no time for a prefetch.
+            bytes if vector_bytes == NARROW_BYTES && CACHED_BYTES.contains(&bytes) => {
+                (row_bytes % vector_bytes == 0).then_some(DISTANCE_ROWS * row_bytes)
+            }
+            LARGE_BYTES.. => Some(DISTANCE_BYTES),
+            _ => None,
+        }
     }
 }

@@ -18,6 +18,12 @@ const TRANSPOSED_SIZE: usize = 96;
 /// The most vectors that one iteration works on, where there are 16 registers.
 const BATCH: usize = 8;
 
+/// The vectors that an iteration works on, where there are 16 registers, if that saves loads or shuffles.
+const SHARING_BATCH: usize = 4;
+
+/// The greatest cost of a body that is emitted that many times for this reason.
+const SHARING_SIZE: usize = 96;
+
 /// The single elements that one iteration scatters, if the nest has at most `SHORT_SCATTER` nodes.
 const SCATTER_BATCH: usize = 4;
 const SHORT_SCATTER: usize = 24;
@@ -374,6 +380,8 @@ impl<'n> CostModel<'n> {
     /// Long reductions need independent chains, and short bodies need to share the loop's overhead.
     fn wanted_vectors(&self, tiling: &Tiling) -> usize {
         let size = self.body_size();
+        // Two of the widest vectors span as much already.
+        let can_share = !self.has_many_registers && size <= SHARING_SIZE;
         let accumulators =
             self.long_reductions.iter().map(|(_, reduction)| reduction.initial.len());
         match accumulators.max() {
@@ -382,10 +390,34 @@ impl<'n> CostModel<'n> {
             Some(1) if size <= 4 && self.has_many_registers => 2 * BATCH,
             Some(1) if size <= 8 => BATCH,
             Some(_) if size <= 24 => BATCH / 2,
+            Some(1) if can_share && self.size_in_reductions() <= 8 => SHARING_BATCH,
             Some(_) => 2,
+            None if can_share && self.repeats_shuffles(&tiling.lane_variables) => SHARING_BATCH,
             None if size <= 4 => 2,
             None => self.vectors_to_overlap(size),
         }
+    }
+
+    /// The cost of what long reductions evaluate at each of their steps.
+    fn size_in_reductions(&self) -> usize {
+        let reductions = self.long_reductions.iter();
+        let inside = reductions.fold(0, |set, (_, r)| set | set_of(&self.dependence, &r.variables));
+        let nodes = self.nest.iter().filter(|(id, _)| self.dependence[id.index()] & inside != 0);
+        nodes.map(|(_, node)| node.cost()).sum()
+    }
+
+    /// Whether the outer loops gather the same few vectors again and again, as over all pairs of
+    /// points. Without a loop of its own, such a load moves out of theirs.
+    fn repeats_shuffles(&self, variables: &[NodeId]) -> bool {
+        let nest = self.nest;
+        let outer = set_of(&self.dependence, &nest.loops) & !set_of(&self.dependence, variables);
+        let is_repeated = |(id, node): (NodeId, &Node)| {
+            matches!(&node.operation, Operation::Load { offset, .. }
+                if self.dependence[id.index()] & outer == 0
+                    && self.access_cost(offset, variables, false) > 1.0)
+        };
+        let vectors = nest.points(variables).div_ceil(self.max_lanes);
+        outer != 0 && (3..=SHARING_BATCH).contains(&vectors) && nest.iter().any(is_repeated)
     }
 
     /// A long chain of dependent operations leaves the processor idle, unless other vectors run beside it.
