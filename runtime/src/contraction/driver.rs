@@ -28,7 +28,7 @@ const PREFETCH_FROM_BYTES: usize = 256 << 10;
 struct Buffers {
     /// Panels are a line further apart than their size, so that they fall in different cache sets.
     packed_b: [u8; BLOCK_BYTES + MAX_BLOCK_COLUMNS / 2 * CACHE_LINE],
-    packed_a: [u8; GROUP_ROWS * MAX_BLOCK_TERMS * 8],
+    packed_a: [u8; GROUP_ROWS * (MAX_BLOCK_TERMS * 8 + CACHE_LINE)],
     staged_c: [u8; GROUP_ROWS * PANEL_BYTES],
     terms: Offsets<MAX_BLOCK_TERMS>,
     rows: Offsets<GROUP_ROWS>,
@@ -205,8 +205,11 @@ impl<'a> Execution<'a> {
         let lane_bytes = plan.kernels.lane_bytes as isize;
         let steps = plan.kernels.steps(plan.block_terms.min(plan.terms.size));
         if plan.a.packing.is_some() {
-            fill_evenly(&mut buffers.packed_steps[A][..steps], 0, GROUP_ROWS as isize * lane_bytes);
-            fill_evenly(&mut buffers.packed_a_rows, 0, lane_bytes);
+            let (width, panel_bytes) = plan.panels_of_a();
+            fill_evenly(&mut buffers.packed_steps[A][..steps], 0, width as isize * lane_bytes);
+            for (panel, rows) in buffers.packed_a_rows.chunks_mut(width).enumerate() {
+                fill_evenly(rows, (panel * panel_bytes) as isize, lane_bytes);
+            }
         }
         if plan.b.packing.is_some() {
             fill_evenly(
@@ -349,16 +352,17 @@ impl<'a> Execution<'a> {
             let (mut a, mut a_rows, mut a_steps) = (a, a_rows, a_terms);
             if let Some(packing) = plan.a.packing {
                 let target = buffers.packed_a.as_mut_ptr();
+                let (width, panel_bytes) = plan.panels_of_a();
                 let block = Block {
                     packing,
                     source: a,
                     terms: a_terms,
                     lanes: a_rows,
                     target,
-                    width: GROUP_ROWS,
+                    width,
                     panel_bytes,
                 };
-                // SAFETY: the offsets are those of elements of `A`, and any one panel fits.
+                // SAFETY: the offsets are those of elements of `A`, and a group's panels fit.
                 self.note_exponent(A, unsafe { (plan.a.pack)(&block) });
                 (a, a_rows, a_steps) =
                     (target, &buffers.packed_a_rows[..count], &buffers.packed_steps[A][..steps]);

@@ -8,6 +8,7 @@ use super::pack::Packing;
 use super::prepack;
 use super::space::{A, B, C, Loop, Space};
 use super::{Axis, Scalar};
+use crate::cache::CACHE_LINE;
 
 /// The rows that are multiplied by one panel after another.
 pub(super) const GROUP_ROWS: usize = 48;
@@ -167,6 +168,15 @@ impl Plan {
             false => PARTIAL,
         };
         (multiply[last_vector][mode], last_lanes)
+    }
+
+    /// The rows of each packed panel of `A`, and the distance between those panels.
+    ///
+    /// Tiles of half-line vectors are too quick to wait for a new line of `A` at every step.
+    pub fn panels_of_a(&self) -> (usize, usize) {
+        let Kernels { lanes, lane_bytes, .. } = *self.kernels;
+        let width = if lanes * lane_bytes == CACHE_LINE / 2 { lanes } else { GROUP_ROWS };
+        (width, self.kernels.steps(self.block_terms) * width * lane_bytes + CACHE_LINE)
     }
 
     /// Whether the rows are few enough for [`Kernels::wide`].
