@@ -12,7 +12,7 @@ use crate::lower::scalar::evaluate_scalar_computation;
 use crate::native::{IntCondition, Lane};
 use crate::passes::cost::SHORT_REDUCTION;
 use crate::passes::{commutative_operation, identity_of};
-use crate::plan::kernel::{Combiner, Nest, NodeId, Operation, Reduction, set_of};
+use crate::plan::kernel::{Combiner, Nest, NodeId, Operation, Reduction, Variables, set_of};
 use crate::shape::ElementType;
 
 /// Independent chains of accumulation that hide the latency of one step.
@@ -37,6 +37,12 @@ pub(super) fn regroupable(
         Combiner::SumOfProducts => Some(sum_and_product(nest[reduction.initial[0]].ty).0),
         Combiner::Computation(reducer) => commutative_operation(&module[reducer]),
     }
+}
+
+/// The cost of the nodes that depend on any of `variables`.
+pub(super) fn cost_along(nest: &Nest, dependence: &[Variables], variables: Variables) -> usize {
+    let varying = nest.iter().filter(|(id, _)| dependence[id.index()] & variables != 0);
+    varying.map(|(_, node)| node.cost()).sum()
 }
 
 fn sum_and_product(ty: ElementType) -> (BinaryOp, BinaryOp) {
@@ -85,9 +91,7 @@ impl<'n> NestEmitter<'n> {
     /// The number of nodes that the reduction's loops evaluate, with costly ones counted as several.
     fn body_size(&self, reduction: &Reduction) -> usize {
         let variables = set_of(&self.dependence, &reduction.variables);
-        let inside =
-            self.nest.iter().filter(|(id, _)| self.dependence[id.index()] & variables != 0);
-        inside.map(|(_, node)| node.cost()).sum::<usize>() + 1
+        cost_along(self.nest, &self.dependence, variables) + 1
     }
 
     fn loops(

@@ -1,6 +1,6 @@
 //! Chooses which loops of a nest run along the lanes, and how far each loop is unrolled.
 
-use super::reduce::regroupable;
+use super::reduce::{cost_along, regroupable};
 use super::transpose::{FAR_APART, points_of};
 use crate::hlo::HloModule;
 use crate::lower::element::lane_of;
@@ -373,8 +373,7 @@ impl<'n> CostModel<'n> {
     }
 
     fn body_size(&self) -> usize {
-        let varying = self.nest.iter().filter(|(id, _)| self.dependence[id.index()] != 0);
-        varying.map(|(_, node)| node.cost()).sum()
+        cost_along(self.nest, &self.dependence, Variables::MAX)
     }
 
     /// Long reductions need independent chains, and short bodies need to share the loop's overhead.
@@ -402,8 +401,7 @@ impl<'n> CostModel<'n> {
     fn size_in_reductions(&self) -> usize {
         let reductions = self.long_reductions.iter();
         let inside = reductions.fold(0, |set, (_, r)| set | set_of(&self.dependence, &r.variables));
-        let nodes = self.nest.iter().filter(|(id, _)| self.dependence[id.index()] & inside != 0);
-        nodes.map(|(_, node)| node.cost()).sum()
+        cost_along(self.nest, &self.dependence, inside)
     }
 
     /// Whether the outer loops gather the same few vectors again and again, as over all pairs of
