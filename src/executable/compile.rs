@@ -20,8 +20,7 @@ pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Ex
         // A wrong HLOJIT_ISA is an error on both back ends.
         options.instruction_set()?;
         let signature = Signature::of(&module);
-        let result_bytes = total_bytes(signature.result_shape().leaves());
-        check_memory_limit(&module.name, result_bytes, options)?;
+        check_memory_limit(&module.name, &signature, Needs::default(), options)?;
         let common = Common {
             name: module.name.clone(),
             backend: options.backend(),
@@ -39,9 +38,8 @@ pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Ex
             BackendKind::Jit => jit::compile(module, common, options),
             BackendKind::Interpreter => {
                 let program = InterpreterExecutable::new(module, common, options)?;
-                let needed = result_bytes.saturating_add(program.peak_bytes());
-                check_memory_limit(&program.common().name, needed, options)?;
-                finish(program, options)
+                let needs = program.needs();
+                finish(program, needs, options)
             }
         }
     })
@@ -50,26 +48,40 @@ pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Ex
 /// The last step on either back end.
 pub(super) fn finish(
     program: impl Program,
+    needs: Needs,
     options: &CompileOptions,
 ) -> Result<Arc<dyn Executable>> {
     let (Common { name, backend, signature, stopwatch, .. }, scratch) =
         (program.common(), program.arena_bytes());
-    let result_bytes = total_bytes(signature.result_shape().leaves());
-    check_memory_limit(name, result_bytes.saturating_add(scratch), options)?;
+    check_memory_limit(name, signature, needs, options)?;
     let compile_time = stopwatch.total();
     log::debug!("compiled {name} for the {backend} in {compile_time:?}; scratch: {scratch} bytes");
     Ok(Arc::new(program))
 }
 
-fn total_bytes<'a>(arrays: impl Iterator<Item = &'a ArrayShape>) -> usize {
-    arrays.map(ArrayShape::byte_size).fold(0, usize::saturating_add)
+/// The bytes that a run is known to take besides its results.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    pub(super) scratch: usize,
+    pub(super) fft_tables: usize,
 }
 
-fn check_memory_limit(name: &str, needed: usize, options: &CompileOptions) -> Result<()> {
-    match options.memory_limit() {
-        Some(limit) if needed > limit => Err(Error::resource_exhausted(format!(
-            "a run of {name} needs at least {needed} bytes, but the memory limit is {limit}"
-        ))),
-        _ => Ok(()),
-    }
+pub(super) fn check_memory_limit(
+    name: &str,
+    signature: &Signature,
+    Needs { scratch, fft_tables }: Needs,
+    options: &CompileOptions,
+) -> Result<()> {
+    let results = signature.result_shape().leaves().map(ArrayShape::byte_size);
+    let needed = results.chain([scratch, fft_tables]).fold(0, usize::saturating_add);
+    let Some(limit) = options.memory_limit().filter(|&limit| needed > limit) else {
+        return Ok(());
+    };
+    let share = match fft_tables {
+        0 => String::new(),
+        _ => format!(", {fft_tables} of them for FFT tables"),
+    };
+    Err(Error::resource_exhausted(format!(
+        "a run of {name} needs at least {needed} bytes{share}, but the memory limit is {limit}"
+    )))
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::compile::Needs;
 use super::frame::{read_arguments, write_array};
 use super::program::{Common, Program};
 use crate::context::{CompileOptions, KernelInfo, KernelMap, Recorder, RunContext};
@@ -37,8 +38,9 @@ impl InterpreterExecutable {
     }
 
     /// What the interpreter allocates in place of an arena.
-    pub(super) fn peak_bytes(&self) -> usize {
-        self.interpreter.peak_bytes()
+    pub(super) fn needs(&self) -> Needs {
+        let interpreter = &self.interpreter;
+        Needs { scratch: interpreter.peak_bytes(), fft_tables: interpreter.fft_table_bytes() }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use super::compile::{Needs, check_memory_limit, finish};
 use super::dump::Dumper;
 use super::program::{Common, Program};
 use super::{Executable, Signature};
@@ -24,6 +25,9 @@ pub(super) fn compile(
     if let Some(dumper) = &common.dumper {
         dumper.write("cpu_after_optimizations.txt", module.to_string())?;
     }
+    // Planning builds the tables, so they must be known to fit beforehand.
+    let needs = Needs { scratch: 0, fft_tables: lower::fft_table_bytes(&module) };
+    check_memory_limit(&common.name, &common.signature, needs, options)?;
     let code = lower::compile(&module, target, options, &mut common.stopwatch)?;
     if let Some(dumper) = &common.dumper {
         dumper.write(
@@ -32,7 +36,8 @@ pub(super) fn compile(
         )?;
     }
     common.kernel_map = code.kernel_map.clone();
-    super::compile::finish(JitExecutable { common, code }, options)
+    let needs = Needs { scratch: code.arena_bytes(), ..needs };
+    finish(JitExecutable { common, code }, needs, options)
 }
 
 /// Runs the passes, and returns the target that they assumed.

@@ -13,7 +13,7 @@ use super::{filled, poll};
 use crate::error::Result;
 use crate::hlo::FftType;
 use crate::literal::ArrayLiteral;
-use crate::shape::{Dims, ElementType};
+use crate::shape::{ArrayShape, Dims, ElementType};
 
 pub(super) fn fft(
     operand: &ArrayLiteral,
@@ -47,6 +47,23 @@ pub(super) fn fft(
     }
     transform(&mut values, last, inverse, workers)?;
     convert(&resized(&values, &dims)?, ty, workers)
+}
+
+/// What [`fft`] allocates: wide copies of the operand and the result, and one dimension's tables.
+pub(super) fn working_bytes(arrays: [&ArrayShape; 2], lengths: &[usize]) -> usize {
+    let counts = arrays.map(ArrayShape::element_count);
+    if counts.contains(&0) {
+        return 0;
+    }
+    let tables = lengths.iter().map(|&length| match padded_length(length) {
+        padded if padded == length => 2 * length,
+        padded => 3 * padded + length,
+    });
+    (counts[0] + counts[1] + tables.max().unwrap_or(0)) * size_of::<Complex64>()
+}
+
+fn padded_length(length: usize) -> usize {
+    if length.is_power_of_two() { length } else { (2 * length).next_power_of_two() }
 }
 
 fn elements(array: &mut ArrayLiteral) -> Result<&mut [Complex64]> {
@@ -88,8 +105,7 @@ struct Plan {
 
 impl Plan {
     fn new(length: usize, workers: Workers) -> Result<Self> {
-        let padded =
-            if length.is_power_of_two() { length } else { (2 * length).next_power_of_two() };
+        let padded = padded_length(length);
         let table = |count: usize, half_turns: &dyn Fn(usize) -> f64| -> Result<Vec<Complex64>> {
             let mut table = filled(count, Complex64::ZERO)?;
             for (k, entry) in table.iter_mut().enumerate() {

@@ -1,5 +1,6 @@
 //! How much memory the values of a run take at once.
 
+use super::fft;
 use super::liveness::{self, Access};
 use crate::hlo::{Computation, HloModule, Op};
 use crate::shape::Shape;
@@ -12,6 +13,20 @@ pub(super) fn peak_bytes(module: &HloModule, side_effects: &[bool]) -> usize {
         peaks[id.index()] = computation_peak(&module[id], side_effects, &peaks);
     }
     peaks[module.entry.index()].try_into().unwrap_or(usize::MAX)
+}
+
+/// The most that one FFT needs while it works.
+pub(super) fn fft_bytes(module: &HloModule) -> usize {
+    let mut most = 0;
+    for computation in module.post_order().into_iter().map(|id| &module[id]) {
+        for instruction in &computation.instructions {
+            if let Op::Fft { lengths, .. } = &instruction.op {
+                let arrays = [computation[instruction.operands[0]].array(), instruction.array()];
+                most = most.max(fft::working_bytes(arrays, lengths));
+            }
+        }
+    }
+    most
 }
 
 /// The limits on shapes keep every sum far inside `u128`.

@@ -79,6 +79,11 @@ impl Interpreter {
         footprint::peak_bytes(&self.module, &self.side_effects)
     }
 
+    /// The most bytes that one FFT takes while it works.
+    pub(crate) fn fft_table_bytes(&self) -> usize {
+        footprint::fft_bytes(&self.module)
+    }
+
     /// Evaluates the entry. The caller has checked `arguments` against its parameters.
     pub(crate) fn run(&self, arguments: Vec<Literal>, context: &RunContext) -> Result<Literal> {
         self.run_probed(arguments, context, None)
@@ -90,7 +95,8 @@ impl Interpreter {
         context: &RunContext,
         probe: Option<&dyn Probe>,
     ) -> Result<Literal> {
-        let run = Run { context, side_effects: &self.side_effects, targets: &self.targets };
+        let run =
+            Run { context, side_effects: &self.side_effects, targets: &self.targets };
         let environment = Environment {
             computations: &self.module.computations,
             workers: context.workers,

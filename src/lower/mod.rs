@@ -15,3 +15,4 @@ mod scalar;
 mod table;
 
 pub(crate) use compiled::{Compiled, Lowered, compile};
+pub(crate) use routines::fft_table_bytes;

@@ -5,17 +5,18 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Mutex;
 
-use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
-use cranelift_module::{FuncId, Linkage, Module, ModuleRelocTarget, default_libcall_names};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{
+    FuncId, Linkage, Module, ModuleError, ModuleRelocTarget, default_libcall_names,
+};
 
 use super::function::{MachineCode, signature};
+use super::pages::CodePages;
 use super::{FunctionId, Target};
 use crate::error::{Error, Result};
 
 /// Functions start on a cache line, which also aligns the loops and constants inside them.
 const FUNCTION_ALIGNMENT: u64 = 64;
-/// The arena grows by whole pages for each function; no supported system has larger ones.
-const LARGEST_PAGE: usize = 64 << 10;
 /// Room that the linker may take for a call that is out of a branch's reach.
 const VENEER_BYTES: usize = 32;
 
@@ -24,8 +25,8 @@ pub(crate) struct Code {
     declarations: Vec<(String, FunctionId)>,
     /// The address and the size of each function that was defined.
     extents: Vec<Option<(usize, usize)>>,
-    /// Only dropping touches the module; the mutex makes it `Sync`.
-    module: Mutex<Option<JITModule>>,
+    /// Owns the pages. Only dropping touches it; the mutex makes it `Sync`.
+    _module: Mutex<JITModule>,
 }
 
 impl Code {
@@ -36,13 +37,13 @@ impl Code {
     ) -> Result<Self> {
         check_references(&declarations, functions)?;
         let size = |code: &MachineCode| code.bytes.len() + code.relocations.len() * VENEER_BYTES;
-        // A function can waste as much as it takes, and the last one a page more.
-        let padded = |code| 2 * (size(code) + FUNCTION_ALIGNMENT as usize);
-        let reserved = functions.iter().map(|(_, code)| padded(code)).sum::<usize>();
-        // One arena keeps all functions within reach of each other's calls.
-        let arena = ArenaMemoryProvider::new_with_size(reserved + 2 * LARGEST_PAGE);
+        let padded = |code| size(code).next_multiple_of(FUNCTION_ALIGNMENT as usize);
+        let bytes = functions.iter().map(|(_, code)| padded(code)).sum::<usize>();
+        let pages = CodePages::new(bytes).map_err(|error| {
+            Error::resource_exhausted(format!("cannot allocate {bytes} bytes for code: {error}"))
+        })?;
         let mut builder = JITBuilder::with_isa(target.isa.clone(), default_libcall_names());
-        builder.memory_provider(Box::new(arena.map_err(link_error)?));
+        builder.memory_provider(Box::new(pages));
 
         let mut module = JITModule::new(builder);
         for (name, id) in &declarations {
@@ -56,14 +57,14 @@ impl Code {
                 .define_function_bytes(id, FUNCTION_ALIGNMENT, &code.bytes, &code.relocations)
                 .map_err(link_error)?;
         }
-        module.finalize_definitions().map_err(link_error)?;
+        module.finalize_definitions().map_err(protection_error)?;
 
         let mut extents = vec![None; declarations.len()];
         for (id, code) in functions {
             let address = module.get_finalized_function(FuncId::from_u32(id.index));
             extents[id.index as usize] = Some((address.expose_provenance(), code.bytes.len()));
         }
-        Ok(Self { declarations, extents, module: Mutex::new(Some(module)) })
+        Ok(Self { declarations, extents, _module: Mutex::new(module) })
     }
 
     /// The entry point of a defined function, valid while `self` lives.
@@ -86,15 +87,6 @@ impl Code {
     }
 }
 
-impl Drop for Code {
-    fn drop(&mut self) {
-        if let Some(module) = self.module.get_mut().ok().and_then(Option::take) {
-            // SAFETY: whoever calls an address keeps this `Code` alive during the call.
-            unsafe { module.free_memory() };
-        }
-    }
-}
-
 /// The linker would panic on a reference to a function with no body.
 fn check_references(
     declarations: &[(String, FunctionId)],
@@ -113,4 +105,13 @@ fn check_references(
 
 fn link_error(cause: impl Display) -> Error {
     Error::internal(format!("cannot link generated code: {cause}"))
+}
+
+/// A policy such as SELinux's `execmem` or systemd's `MemoryDenyWriteExecute` causes this.
+fn protection_error(error: ModuleError) -> Error {
+    let ModuleError::Backend(error) = error else { return link_error(error) };
+    Error::unimplemented(format!(
+        "the system refuses executable memory, which the JIT needs and the interpreter does not: {}",
+        error.root_cause()
+    ))
 }

@@ -3,6 +3,7 @@
 mod code;
 mod emitter;
 mod function;
+mod pages;
 mod program;
 mod target;
 #[cfg(test)]

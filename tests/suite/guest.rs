@@ -8,7 +8,8 @@ use std::time::Duration;
 use std::{env, fs, mem, thread};
 
 use hlojit::{
-    ArrayLiteral, ArrayView, CompileOptions, ElementType, Executable, HloModule, Literal, compile,
+    ArrayLiteral, ArrayView, BackendKind, CompileOptions, ElementType, ErrorKind, Executable,
+    HloModule, Literal, compile,
 };
 
 /// Inexact sums of each kind, large enough to be shared among threads.
@@ -52,7 +53,8 @@ fn alone(test: impl FnOnce()) {
         .output()
         .unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
-    assert!(output.status.success() && report.contains("1 passed"), "{report}");
+    let printed = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && report.contains("1 passed"), "{report}{printed}");
 }
 
 fn mappings() -> Vec<String> {
@@ -60,8 +62,12 @@ fn mappings() -> Vec<String> {
 }
 
 fn resident_kilobytes() -> usize {
+    status_kilobytes("RssAnon:")
+}
+
+fn status_kilobytes(field: &str) -> usize {
     let status = fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.trim().trim_end_matches(" kB").parse().unwrap()
 }
 
@@ -118,6 +124,93 @@ fn no_page_is_writable_and_executable_at_once() {
     }
     let _executables = compiler.join().unwrap();
     assert_eq!(both(), None);
+}
+
+#[test]
+fn a_ban_on_executable_pages_is_a_quiet_error_that_leaks_nothing() {
+    alone(|| {
+        forbid_executable_pages();
+        let module =
+            HloModule::parse("ENTRY e { x = f32[] parameter(0) ROOT y = negate(x) }").unwrap();
+        let options = CompileOptions::new().with_threads(1);
+        let refuse = || {
+            let error = compile(module.clone(), &options).unwrap_err();
+            // A panic, which prints, would have become an internal error.
+            assert_eq!(error.kind(), ErrorKind::Unimplemented, "{error}");
+            assert!(error.message().contains("refuses executable memory"), "{error}");
+        };
+        refuse();
+        let before = status_kilobytes("VmSize:");
+        (0..200).for_each(|_| refuse());
+        assert!(status_kilobytes("VmSize:") < before + 400);
+        assert!(compile(module, &options.with_backend(BackendKind::Interpreter)).is_ok());
+    });
+}
+
+/// Makes this thread's `mprotect` fail for `PROT_EXEC`, as systemd's `MemoryDenyWriteExecute` does.
+fn forbid_executable_pages() {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, seccomp_data};
+
+    let step = |code: u32, k: u32, jf: u8| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let protection = mem::offset_of!(seccomp_data, args) + 2 * size_of::<u64>();
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, mem::offset_of!(seccomp_data, nr) as u32, 0),
+        step(BPF_JMP | BPF_JEQ, libc::SYS_mprotect as u32, 3),
+        step(BPF_LD | BPF_W | BPF_ABS, protection as u32, 0),
+        step(BPF_JMP | BPF_JSET, libc::PROT_EXEC as u32, 1),
+        step(BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0),
+        step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the program has the stated length, and the kernel copies it.
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1u64, 0u64, 0u64, 0u64), 0);
+        let mode = u64::from(libc::SECCOMP_MODE_FILTER);
+        assert_eq!(libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program), 0);
+    }
+}
+
+/// Caps the address space at what the process has now and so many bytes more.
+fn leave_room(bytes: usize) {
+    let cap = (status_kilobytes("VmSize:") * 1024 + bytes) as u64;
+    let limit = libc::rlimit { rlim_cur: cap, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the call only reads the limit.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+}
+
+/// Transforms so many points, and keeps one frequency.
+fn run_fft(length: usize, options: &CompileOptions) -> hlojit::Result<Literal> {
+    let text = format!(
+        "ENTRY e {{ x = c64[] parameter(0)  signal = c64[{length}] broadcast(x), dimensions={{}}
+           spectrum = c64[{length}] fft(signal), fft_type=FFT, fft_length={{{length}}}
+           ROOT first = c64[1] slice(spectrum), slice={{[0:1]}} }}"
+    );
+    let executable = compile(HloModule::parse(&text)?, &options.clone().with_threads(1))?;
+    executable.call(&[(&ArrayLiteral::zeros(ElementType::C64, &[])?).into()])?.to_literal()
+}
+
+#[test]
+fn an_fft_whose_tables_do_not_fit_is_an_error() {
+    alone(|| {
+        leave_room(200 << 20);
+        for backend in [BackendKind::Jit, BackendKind::Interpreter] {
+            let options = CompileOptions::new().with_backend(backend);
+            // The two primes take Bluestein's algorithm, and the arrays of the second would fit.
+            for length in [50_000_000, 50_000_017, 4_000_037] {
+                let error = run_fft(length, &options).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::ResourceExhausted, "{error}");
+                assert!(error.message().contains("cannot allocate"), "{error}");
+                let error =
+                    run_fft(length, &options.clone().with_memory_limit(100 << 20)).unwrap_err();
+                assert_eq!(error.kind(), ErrorKind::ResourceExhausted, "{error}");
+                assert!(
+                    error.message().contains("for FFT tables, but the memory limit"),
+                    "{error}"
+                );
+            }
+            assert!(run_fft(1009, &options.with_memory_limit(1 << 20)).is_ok());
+        }
+    });
 }
 
 #[test]

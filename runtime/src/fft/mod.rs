@@ -54,6 +54,20 @@ impl Fft {
     /// The longest dimension, whose tables take gigabytes.
     pub const MAX_LENGTH: usize = 1 << 28;
 
+    /// A bound on the bytes that [`new`](Self::new) holds at once, most of which the plan keeps.
+    ///
+    /// `rustfft` aborts if it cannot have them, so a caller should make sure of them first.
+    pub fn table_bytes(kind: FftKind, double_precision: bool, lengths: &[usize]) -> usize {
+        let (&length, leading) = lengths.split_last().expect("a transform has a dimension");
+        let is_real = matches!(kind, FftKind::RealForward | FftKind::RealInverse);
+        let row = match is_real && length.is_multiple_of(2) {
+            true => length / 2 + table_length(length / 2),
+            false => table_length(length),
+        };
+        let columns: usize = leading.iter().map(|&height| table_length(height)).sum();
+        (row + columns) * if double_precision { 16 } else { 8 }
+    }
+
     /// `lengths`, of which there is at least one, are those of the signal and are not zero.
     pub fn new(kind: FftKind, double_precision: bool, batch: usize, lengths: &[usize]) -> Self {
         Self(match double_precision {
@@ -90,6 +104,21 @@ impl Fft {
             }
         }
     }
+}
+
+/// A bound on the complex numbers that `rustfft` holds while it plans one length.
+///
+/// Small factors take at most two twiddles a point. What is left of the length may become
+/// Bluestein's convolution, which is up to three times as long and has twiddles of its own, a
+/// filter, a copy of that, and scratch in which to transform it.
+fn table_length(length: usize) -> usize {
+    let mut rest = length;
+    for factor in [2, 3, 5, 7] {
+        while rest > 1 && rest.is_multiple_of(factor) {
+            rest /= factor;
+        }
+    }
+    2 * length + 12 * rest
 }
 
 enum RowTransform<T> {

@@ -2,10 +2,61 @@
 
 use hlojit_runtime::{Fft, FftKind};
 
-use super::{Invocation, Routine};
+use super::{Invocation, Routine, can_allocate};
 use crate::error::{Error, Result};
-use crate::hlo::FftType;
+use crate::hlo::{FftType, HloModule, Op};
 use crate::shape::{ArrayShape, ElementType};
+
+/// An `fft` in the runtime's terms.
+struct Transform<'a> {
+    kind: FftKind,
+    double_precision: bool,
+    batch: usize,
+    lengths: &'a [usize],
+}
+
+impl<'a> Transform<'a> {
+    /// `None` if there are no points.
+    fn new(
+        fft_type: FftType,
+        rank: usize,
+        operand: &'a ArrayShape,
+        result: &'a ArrayShape,
+    ) -> Option<Self> {
+        if operand.element_count() == 0 || result.element_count() == 0 {
+            return None;
+        }
+        let (kind, signal) = match fft_type {
+            FftType::Fft => (FftKind::Forward, operand),
+            FftType::Ifft => (FftKind::Inverse, operand),
+            FftType::Rfft => (FftKind::RealForward, operand),
+            FftType::Irfft => (FftKind::RealInverse, result),
+        };
+        let (batch, lengths) = signal.dims().split_at(signal.rank() - rank);
+        let double_precision = signal.element_type().real_type() == ElementType::F64;
+        Some(Self { kind, double_precision, batch: batch.iter().product(), lengths })
+    }
+
+    fn table_bytes(&self) -> usize {
+        Fft::table_bytes(self.kind, self.double_precision, self.lengths)
+    }
+}
+
+/// A bound on the bytes that planning the FFTs of an optimized module takes.
+pub(crate) fn fft_table_bytes(module: &HloModule) -> usize {
+    let mut bytes = 0usize;
+    for computation in module.post_order().into_iter().map(|id| &module[id]) {
+        for instruction in &computation.instructions {
+            if let Op::Fft { fft_type, lengths } = &instruction.op {
+                let operand = computation[instruction.operands[0]].array();
+                let transform =
+                    Transform::new(*fft_type, lengths.len(), operand, instruction.array());
+                bytes = bytes.saturating_add(transform.map_or(0, |fft| fft.table_bytes()));
+            }
+        }
+    }
+    bytes
+}
 
 pub(super) fn plan(
     fft_type: FftType,
@@ -13,23 +64,22 @@ pub(super) fn plan(
     operand: &ArrayShape,
     result: &ArrayShape,
 ) -> Result<Box<dyn Routine>> {
-    if operand.element_count() == 0 || result.element_count() == 0 {
+    let Some(transform) = Transform::new(fft_type, lengths.len(), operand, result) else {
         return Ok(Box::new(Zeros { bytes: result.byte_size() }));
-    }
-    let (kind, signal) = match fft_type {
-        FftType::Fft => (FftKind::Forward, operand),
-        FftType::Ifft => (FftKind::Inverse, operand),
-        FftType::Rfft => (FftKind::RealForward, operand),
-        FftType::Irfft => (FftKind::RealInverse, result),
     };
-    let (batch, lengths) = signal.dims().split_at(signal.rank() - lengths.len());
+    let Transform { kind, double_precision, batch, lengths } = transform;
     if let Some(length) = lengths.iter().find(|&&length| length > Fft::MAX_LENGTH) {
         return Err(Error::resource_exhausted(format!(
             "an FFT has the length {length}; the limit is 2^28"
         )));
     }
-    let double_precision = signal.element_type().real_type() == ElementType::F64;
-    Ok(Box::new(Fft::new(kind, double_precision, batch.iter().product(), lengths)))
+    let bytes = transform.table_bytes();
+    if !can_allocate(bytes) {
+        return Err(Error::resource_exhausted(format!(
+            "cannot allocate {bytes} bytes of memory for the tables of an FFT of length {lengths:?}"
+        )));
+    }
+    Ok(Box::new(Fft::new(kind, double_precision, batch, lengths)))
 }
 
 impl Routine for Fft {

@@ -17,6 +17,7 @@ use std::ops::Range;
 
 use hlojit_runtime::{Cancellation, ContractionRows, InstructionSet, Prepacking};
 
+pub(crate) use self::fft::fft_table_bytes;
 use crate::context::{CustomCalls, RunContext};
 use crate::error::Result;
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, Op};
@@ -130,6 +131,16 @@ pub(crate) fn select(
         Op::PartitionId => Box::new(collective::DeviceId::Partition),
         _ => return Ok(None),
     }))
+}
+
+/// Whether the system grants so many bytes. It touches none, and gives them back for planning code
+/// that would abort on a refusal.
+fn can_allocate(bytes: usize) -> bool {
+    let mut trial = Vec::<u8>::new();
+    let outcome = trial.try_reserve_exact(bytes);
+    // An allocation that nothing uses could be optimized into a success.
+    std::hint::black_box(&mut trial);
+    outcome.is_ok()
 }
 
 /// An array's strides, in elements.
