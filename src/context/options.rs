@@ -40,6 +40,7 @@ pub struct CompileOptions {
     threads: Option<usize>,
     strict: bool,
     memory_limit: Option<usize>,
+    rng_seed: Option<u64>,
     guard_pages: Option<bool>,
     hlo_profiling: bool,
     perf_map: bool,
@@ -74,9 +75,15 @@ impl CompileOptions {
         Self { strict, ..self }
     }
 
-    /// Refuses a module whose results and scratch memory take more bytes than this in one run.
+    /// Refuses a module if one run's results, scratch memory and FFT tables take more bytes than this.
     pub fn with_memory_limit(self, bytes: usize) -> Self {
         Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Makes `rng` draw the same numbers in every executable with this seed, on either back end.
+    /// By default each executable draws its own.
+    pub fn with_rng_seed(self, seed: u64) -> Self {
+        Self { rng_seed: Some(seed), ..self }
     }
 
     /// Gives each buffer inside the arena poisoned pages of its own, which end at a guard page, and
@@ -146,6 +153,10 @@ impl CompileOptions {
         self.memory_limit
     }
 
+    pub(crate) fn rng_seed(&self) -> Option<u64> {
+        self.rng_seed
+    }
+
     /// Whether buffers are put between guard pages: as chosen, else if `HLOJIT_GUARD_PAGES` is 1.
     pub(crate) fn guard_pages(&self) -> bool {
         self.guard_pages.unwrap_or_else(|| {
@@ -180,6 +191,7 @@ impl fmt::Debug for CompileOptions {
             .field("threads", &self.threads)
             .field("strict", &self.strict)
             .field("memory_limit", &self.memory_limit)
+            .field("rng_seed", &self.rng_seed)
             .field("guard_pages", &self.guard_pages)
             .field("hlo_profiling", &self.hlo_profiling)
             .field("perf_map", &self.perf_map)

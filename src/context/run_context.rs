@@ -9,6 +9,7 @@ use hlojit_runtime::collective::Transport;
 use super::Recorder;
 use crate::device::Feeds;
 use crate::error::{Error, Result, ensure};
+use crate::hlo::HloModule;
 use crate::literal::Literal;
 use crate::shape::Shape;
 
@@ -63,10 +64,15 @@ impl<'a> RunContext<'a> {
     pub(crate) fn next_rng_state(&self, delta: i64) -> u128 {
         /// XLA's first state.
         const FIRST: u128 = 0x7012395;
-        let states = self.rng_state.unwrap_or(&self.own_rng_state);
-        let mut states = states.0.lock().unwrap_or_else(PoisonError::into_inner);
+        FIRST.wrapping_add(self.skip_rng_states(delta))
+    }
+
+    /// How far the device's counter is past XLA's first state. It then goes on by `delta`.
+    pub(crate) fn skip_rng_states(&self, delta: i64) -> u128 {
+        let RngState { skipped, devices } = self.rng_state.unwrap_or(&self.own_rng_state);
+        let mut devices = devices.lock().unwrap_or_else(PoisonError::into_inner);
         let device = u64::from(self.replica_id) << 32 | u64::from(self.partition_id);
-        let state = states.entry(device).or_insert(u128::from(device) << 64 | FIRST);
+        let state = devices.entry(device).or_insert(skipped.wrapping_add(u128::from(device) << 64));
         let next = state.wrapping_add_signed(delta.into());
         std::mem::replace(state, next)
     }
@@ -81,4 +87,13 @@ impl<'a> RunContext<'a> {
 /// The counters behind `rng`, which go on from one execution to the next. Each device has its own,
 /// since devices would race for a shared one.
 #[derive(Debug, Default)]
-pub(crate) struct RngState(Mutex<BTreeMap<u64, u128>>);
+pub(crate) struct RngState {
+    skipped: u128,
+    devices: Mutex<BTreeMap<u64, u128>>,
+}
+
+impl RngState {
+    pub(crate) fn of(module: &HloModule) -> Self {
+        Self { skipped: module.rng_seed.unwrap_or_default().skipped, devices: Mutex::default() }
+    }
+}

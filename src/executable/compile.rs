@@ -6,7 +6,7 @@ use super::dump::Dumper;
 use super::interpreter::InterpreterExecutable;
 use super::program::{Common, Program, catch_panic};
 use super::replicated::Topology;
-use super::{Executable, Signature, jit};
+use super::{Executable, Signature, choose_rng_seed, jit};
 use crate::context::{BackendKind, CompileOptions, RngState, Stopwatch};
 use crate::device::{ShapedBuffer, shared_pool};
 use crate::error::{Error, Result};
@@ -14,13 +14,14 @@ use crate::hlo::HloModule;
 use crate::shape::ArrayShape;
 
 /// Compiles a module for the back end that `options` choose.
-pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Executable>> {
+pub fn compile(mut module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Executable>> {
     catch_panic("compilation", || {
         let stopwatch = Stopwatch::start();
         // A wrong HLOJIT_ISA is an error on both back ends.
         options.instruction_set()?;
         let signature = Signature::of(&module);
         check_memory_limit(&module.name, &signature, Needs::default(), options)?;
+        choose_rng_seed(&mut module, options);
         let common = Common {
             name: module.name.clone(),
             backend: options.backend(),
@@ -28,7 +29,7 @@ pub fn compile(module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Ex
             signature,
             topology: Topology::of(&module)?,
             pool: shared_pool(options.threads()),
-            rng_state: RngState::default(),
+            rng_state: RngState::of(&module),
             never_cancelled: Default::default(),
             stopwatch,
             kernel_map: None,

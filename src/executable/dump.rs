@@ -58,6 +58,7 @@ impl Dumper {
         &self,
         signature: &Signature,
         buffers: &[*mut u8],
+        rng_skipped: u128,
         launch: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let Some(module) = &self.snapshot_module else { return launch() };
@@ -65,7 +66,8 @@ impl Dumper {
         let arguments = unsafe { read_arguments(signature, buffers) }?;
         // SAFETY: a run that succeeds has written the results.
         let result = launch().and_then(|()| unsafe { read_result(signature, buffers) });
-        let snapshot = Snapshot::new(module.clone(), arguments, result.clone().ok());
+        let mut snapshot = Snapshot::new(module.clone(), arguments, result.clone().ok());
+        snapshot.module.rng_seed.get_or_insert_default().skipped = rng_skipped;
         let number = self.executions.fetch_add(1, Ordering::Relaxed);
         let written =
             self.write(&format!("execution_{number:04}.hlo_snapshot.pb"), snapshot.to_proto());

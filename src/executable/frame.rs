@@ -189,6 +189,8 @@ impl Frame {
         }
 
         log::trace!("running {name} on device {}", options.device_ordinal());
+        let dumper = program.common().dumper.as_ref();
+        let dumper = dumper.map(|dumper| (dumper, context.skip_rng_states(0)));
         let launch = || {
             let recorder = kernel_map.as_deref().map(Recorder::start);
             let mut context = context;
@@ -202,10 +204,10 @@ impl Frame {
             }
             outcome
         };
-        let outcome = match &program.common().dumper {
+        let outcome = match dumper {
             // SAFETY: the caller promises the buffers.
-            Some(dumper) => unsafe {
-                dumper.record(&program.common().signature, &self.pointers, launch)
+            Some((dumper, rng_skipped)) => unsafe {
+                dumper.record(&program.common().signature, &self.pointers, rng_skipped, launch)
             },
             None => launch(),
         };

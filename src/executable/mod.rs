@@ -18,6 +18,7 @@ mod profile;
 mod program;
 mod replicated;
 mod run_options;
+mod seed;
 mod signature;
 mod streams;
 
@@ -38,6 +39,7 @@ use program::Program;
 pub(crate) use program::catch_panic;
 pub(crate) use replicated::run_on_devices;
 pub use run_options::RunOptions;
+pub(crate) use seed::choose_rng_seed;
 pub use signature::{InputInfo, OutputInfo, Signature};
 pub(crate) use streams::in_parallel;
 

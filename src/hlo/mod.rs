@@ -19,7 +19,7 @@ pub(crate) use builtin::Builtin;
 pub(crate) use computation::{Computation, Instruction, InstructionId, Metadata, Operands, Origin};
 pub use elementwise::{BinaryOp, Direction, UnaryOp};
 pub use module::HloModule;
-pub(crate) use module::{Alias, ComputationId};
+pub(crate) use module::{Alias, ComputationId, RngSeed};
 pub(crate) use op::Op;
 pub(crate) use verify::{Fault, verify, verify_whole};
 pub(crate) use work::Work;

@@ -49,6 +49,17 @@ pub struct HloModule {
     pub(crate) result_names: Vec<String>,
     pub(crate) replica_count: usize,
     pub(crate) partition_count: usize,
+    /// Chosen when the module is compiled, unless it comes from a snapshot.
+    pub(crate) rng_seed: Option<RngSeed>,
+}
+
+/// Which numbers `rng` draws.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RngSeed {
+    /// The key of the Philox generator.
+    pub(crate) key: u64,
+    /// How far past XLA's first state the counter starts.
+    pub(crate) skipped: u128,
 }
 
 impl HloModule {
@@ -63,6 +74,7 @@ impl HloModule {
             result_names: Vec::new(),
             replica_count: 1,
             partition_count: 1,
+            rng_seed: None,
         }
     }
 

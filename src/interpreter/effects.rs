@@ -139,7 +139,8 @@ pub(super) fn evaluate(
             let (shape, parameters) =
                 (shape.expect_array(), [0, 1].map(|n| expect_array(&operands[n])));
             let counter = context.next_rng_state(shape.element_count() as i64);
-            random::sample(*distribution, parameters, shape, counter, context.workers)?.into()
+            let key = evaluator.environment.run(op)?.rng_key;
+            random::sample(*distribution, parameters, shape, key, counter, context.workers)?.into()
         }
         _ => {
             return Err(Error::unimplemented(format!(

@@ -31,6 +31,7 @@ pub(super) struct Run<'a> {
     pub(super) context: &'a RunContext<'a>,
     pub(super) side_effects: &'a [bool],
     pub(super) targets: &'a CallTargets,
+    pub(super) rng_key: u64,
 }
 
 impl<'a> Environment<'a> {

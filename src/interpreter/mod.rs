@@ -95,8 +95,9 @@ impl Interpreter {
         context: &RunContext,
         probe: Option<&dyn Probe>,
     ) -> Result<Literal> {
+        let rng_key = self.module.rng_seed.unwrap_or_default().key;
         let run =
-            Run { context, side_effects: &self.side_effects, targets: &self.targets };
+            Run { context, side_effects: &self.side_effects, targets: &self.targets, rng_key };
         let environment = Environment {
             computations: &self.module.computations,
             workers: context.workers,

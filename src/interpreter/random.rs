@@ -128,17 +128,18 @@ fn fill_with_philox(
     Ok(counter)
 }
 
-/// Draws each element from 64 bits of Philox, with a key of zero, starting at `counter`.
+/// Draws each element from 64 bits of Philox, starting at `counter`.
 pub(super) fn sample(
     distribution: RngDistribution,
     [a, b]: [&ArrayLiteral; 2],
     shape: &ArrayShape,
+    key: u64,
     counter: u128,
     workers: Workers,
 ) -> Result<ArrayLiteral> {
     let (ty, dims) = (shape.element_type(), shape.dims());
     let mut bits = filled(shape.element_count(), 0)?;
-    fill_with_philox(&mut bits, true, 0, counter, workers)?;
+    fill_with_philox(&mut bits, true, key, counter, workers)?;
     if !ty.is_float() {
         let [a, b] = [a, b].map(|bound| bound.integer_at(0).unwrap_or_default() as u64);
         let within = |bits: u64| bits.checked_rem(b.wrapping_sub(a)).unwrap_or(bits);

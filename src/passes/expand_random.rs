@@ -18,11 +18,12 @@ use crate::shape::{ArrayShape, Dims, Shape};
 pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
     let is_random =
         |instruction: &Instruction| matches!(instruction.op, Op::Rng(_) | Op::RngBitGenerator(_));
+    let key = module.rng_seed.unwrap_or_default().key;
     rewrite(module, is_random, |r, instruction| {
         let operands = &instruction.operands;
         Ok(match instruction.op {
             Op::Rng(distribution) => {
-                Some(sample(r, distribution, operands[0], operands[1], instruction.array()))
+                Some(sample(r, distribution, [operands[0], operands[1]], instruction.array(), key))
             }
             Op::RngBitGenerator(algorithm) => instruction
                 .shape
@@ -181,18 +182,18 @@ fn philox(r: &mut Rewriter<'_>, key: Id, mut x: [Id; 4]) -> [Id; 4] {
     x
 }
 
-/// Draws each element from 64 bits of Philox, with a key of zero and the execution's counter.
+/// Draws each element from 64 bits of Philox, with the executable's key and the execution's counter.
 fn sample(
     r: &mut Rewriter<'_>,
     distribution: RngDistribution,
-    a: Id,
-    b: Id,
+    [a, b]: [Id; 2],
     shape: &ArrayShape,
+    key: u64,
 ) -> Id {
     let ty = shape.element_type();
     let delta = shape.element_count() as i64;
     let state = r.add(Op::RngGetAndUpdateState { delta }, &[], Shape::array(U64, &[2]));
-    let (key, state) = (r.scalar(U64, 0.0), scalars(r, state));
+    let (key, state) = (r.scalar_bits(U64, key), scalars(r, state));
     let (bits, _) = philox_bits(r, key, [state[0], state[1]], shape.dims(), true);
     if !ty.is_float() {
         let [a, b] = [a, b].map(|bound| {

@@ -264,5 +264,9 @@ messages! {
         arguments: Vec<Bytes> = [bytes = "bytes", repeated, tag = 2],
         result: Option<Bytes> = [bytes = "bytes", optional, tag = 3],
         execution_platform: String = [string, tag = 4],
+        // hlojit's own, far from XLA's numbers: the key of `rng`, and the halves of what it skips.
+        rng_key: u64 = [uint64, tag = 1000],
+        rng_low: u64 = [uint64, tag = 1001],
+        rng_high: u64 = [uint64, tag = 1002],
     }
 }

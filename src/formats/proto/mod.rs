@@ -13,7 +13,7 @@ use prost::bytes::Bytes;
 
 use super::{io_error, named};
 use crate::error::{Error, Result, ensure};
-use crate::hlo::HloModule;
+use crate::hlo::{HloModule, RngSeed};
 use crate::literal::Literal;
 use messages::{Envelope, SnapshotProto, UnoptimizedSnapshotProto};
 
@@ -50,7 +50,7 @@ impl Literal {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// The program.
+    /// The program. Its `rng` draws the numbers that it drew in this execution.
     pub module: HloModule,
     /// A value for each parameter.
     pub arguments: Vec<Literal>,
@@ -68,9 +68,12 @@ impl Snapshot {
     pub fn from_proto(bytes: &[u8]) -> Result<Self> {
         let (module, envelopes) =
             unwrapped(bytes).map_err(|error| error.context("this is not an HloSnapshot"))?;
-        let module = read::module(module)?;
+        let mut module = read::module(module)?;
         let (arguments, result) = if envelopes == 2 {
-            let SnapshotProto { arguments, result, .. } = decode(bytes)?;
+            let SnapshotProto { arguments, result, rng_key, rng_low, rng_high, .. } =
+                decode(bytes)?;
+            let skipped = u128::from(rng_high) << 64 | u128::from(rng_low);
+            module.rng_seed = Some(RngSeed { key: rng_key, skipped });
             (arguments, result)
         } else {
             let mut partitions = match envelopes {
@@ -97,11 +100,15 @@ impl Snapshot {
     /// Encodes an `HloSnapshot`.
     pub fn to_proto(&self) -> Vec<u8> {
         let encode = |literal: &Literal| Bytes::from(literal.to_proto());
+        let RngSeed { key, skipped } = self.module.rng_seed.unwrap_or_default();
         let snapshot = SnapshotProto {
             hlo: self.module.to_hlo_proto().into(),
             arguments: self.arguments.iter().map(encode).collect(),
             result: self.result.as_ref().map(encode),
             execution_platform: "cpu".into(),
+            rng_key: key,
+            rng_low: skipped as u64,
+            rng_high: (skipped >> 64) as u64,
         };
         snapshot.encode_to_vec()
     }

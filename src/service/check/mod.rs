@@ -20,7 +20,7 @@ use self::subject::{Jit, Subject};
 use super::HloRunner;
 use crate::context::BackendKind;
 use crate::error::{Error, ErrorKind, Result};
-use crate::executable::{RunOptions, compile};
+use crate::executable::{RunOptions, choose_rng_seed, compile};
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
 use crate::interpreter::Probe;
 use crate::literal::Literal;
@@ -68,6 +68,9 @@ impl HloRunner {
         options: &RunOptions,
     ) -> Result<Verdict> {
         let compile_options = self.backend().compile_options();
+        // Every run that is compared must draw the same numbers.
+        let module = &mut module.clone();
+        choose_rng_seed(module, compile_options);
         // The interpreter itself takes its arguments on trust.
         let on_interpreter = compile_options.clone().with_backend(BackendKind::Interpreter);
         self.donated_inputs(&*compile(module.clone(), &on_interpreter)?, arguments, 0)?;
@@ -242,7 +245,8 @@ fn with_entry(module: &HloModule, entry: Computation) -> HloModule {
         computations[next].instructions = instructions;
         next += 1;
     }
-    HloModule::new(module.name.clone(), computations, ComputationId::new(0))
+    let new = HloModule::new(module.name.clone(), computations, ComputationId::new(0));
+    HloModule { rng_seed: module.rng_seed, ..new }
 }
 
 /// A computation that applies one instruction to its parameters.

@@ -10,7 +10,7 @@ use super::is_fatal;
 use super::tolerance::{
     Bounds, from_numbers, may_round_differently, numbers, permitted_errors, spacing,
 };
-use crate::context::{CancellationToken, CompileOptions, RunContext};
+use crate::context::{CancellationToken, CompileOptions, RngState, RunContext};
 use crate::error::Result;
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId};
 use crate::interpreter::{Interpreter, Probe};
@@ -112,7 +112,9 @@ impl Oracle<'_> {
         probe: Option<&dyn Probe>,
     ) -> Result<Literal> {
         let interpreter = Interpreter::new(module.clone(), self.options.custom_calls())?;
-        let context = RunContext::new(Workers::serial(self.token.flag()));
+        let rng_state = RngState::of(module);
+        let mut context = RunContext::new(Workers::serial(self.token.flag()));
+        context.rng_state = Some(&rng_state);
         let outcome = interpreter.run_probed(arguments.to_vec(), &context, probe);
         outcome.map_err(|error| if self.token.is_cancelled() { self.token.error() } else { error })
     }

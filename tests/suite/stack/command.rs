@@ -168,6 +168,16 @@ fn a_dumped_snapshot_replays_and_a_changed_one_fails() {
 }
 
 #[test]
+fn a_repeated_command_draws_the_same_numbers_and_another_module_others() {
+    let folder = Folder::new(random::DRAW);
+    let printed = folder.succeeds("run module.hlo --dump-to . --dump-snapshots");
+    assert_eq!(folder.succeeds("replay module_0000.draw.execution_0000.hlo_snapshot.pb"), printed);
+    assert_eq!(folder.succeeds("run module_0000.draw.before_optimizations.txt"), printed);
+    let other = Folder::new(&random::DRAW.replace("ROOT", "c = s32[] negate(a) ROOT"));
+    assert_ne!(other.succeeds("run module.hlo"), printed);
+}
+
+#[test]
 fn an_unoptimized_snapshot_replays() {
     let field = |tag: u8, contents: &[u8]| {
         let mut bytes = vec![tag << 3 | 2];

@@ -197,17 +197,6 @@ fn a_panic_is_an_internal_error() {
 }
 
 #[test]
-fn random_numbers_go_on_between_runs() {
-    let text = "ENTRY e { a = f32[] constant(0)  b = f32[] constant(1)  ROOT r = f32[8] rng(a, b), distribution=rng_uniform }";
-    let draws = |executable: Arc<dyn Executable>| {
-        [(); 2].map(|()| executable.call(&[]).unwrap().to_literal().unwrap())
-    };
-    let all: Vec<_> = executables(text).chain(executables(text)).map(draws).collect();
-    assert_ne!(all[0][0], all[0][1]);
-    assert!(all.iter().all(|draws| *draws == all[0]));
-}
-
-#[test]
 fn memory_that_is_not_there_is_an_error() {
     let text = "ENTRY e { x = f32[] parameter(0)  ROOT b = f32[8000000,8000000] broadcast(x), dimensions={} }";
     for options in options() {

@@ -8,6 +8,7 @@ mod dynamic;
 mod embedding;
 mod execution;
 mod profile;
+mod random;
 mod service;
 mod steady_state;
 

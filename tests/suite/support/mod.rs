@@ -15,14 +15,18 @@ use hlojit::{
 pub use self::agreement::{Slack, difference};
 pub use self::readers::{assert_compiles_or_is_refused, assert_round_trips};
 
+/// Executables whose results are compared must draw the same random numbers.
+fn seeded() -> CompileOptions {
+    CompileOptions::new().with_rng_seed(0)
+}
+
 pub fn interpreter() -> CompileOptions {
-    CompileOptions::new().with_backend(BackendKind::Interpreter)
+    seeded().with_backend(BackendKind::Interpreter)
 }
 
 /// The JIT at each instruction set that this processor has, with the name of the set.
 pub fn jits() -> impl Iterator<Item = (String, CompileOptions)> {
-    InstructionSet::supported()
-        .map(|set| (set.to_string(), CompileOptions::new().with_instruction_set(set)))
+    InstructionSet::supported().map(|set| (set.to_string(), seeded().with_instruction_set(set)))
 }
 
 /// Runs a module on borrowed arguments that end exactly at a guard page, and so are only aligned
