@@ -5,6 +5,7 @@
 //! can, mostly by computing on small whole numbers.
 
 mod builder;
+mod chains;
 mod choices;
 mod collectives;
 mod control;
@@ -98,9 +99,10 @@ const STEPS: [(usize, Step); 46] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 10] = [
+const MOTIFS: [(usize, Step); 11] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
+    (25, |b| b.deep_chain()),
     (25, |b| b.filter()),
     (10, |b| b.special_constants()),
     (8, |b| b.first_extreme()),
