@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows Cranelift or the processor.
 
+mod accesses;
 mod arena;
 mod band;
 mod block;
@@ -47,6 +48,7 @@ impl Plan {
         outline::outline(&mut steps, &mut values);
         block::place_tiles(&steps, &mut values);
         band::form_bands(&mut steps, &mut values);
+        accesses::prove_in_range(&steps, &values, module)?;
         let liveness = liveness::analyze(&steps, &values, &results);
         let (arena_bytes, swaps) = buffers::assign(&mut values, liveness, guards);
         Ok(Self { steps, values, arena_bytes, swaps })

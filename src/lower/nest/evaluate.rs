@@ -123,13 +123,14 @@ impl NestEmitter<'_> {
                 if dividend.is_known() {
                     return Position::of_lanes(dividend.constants.iter().map(|x| x / divisor));
                 }
-                if let Some(quotient) = self.aligned_quotient(&dividend, *divisor) {
-                    return quotient;
+                if self.is_aligned(&dividend, *divisor) {
+                    return self.aligned_quotient(&dividend, *divisor);
                 }
                 let dividend = dividend.value(self.e, self.index_lane, point.lanes);
                 let divisor = self.int_like(dividend, *divisor);
                 self.e.div_int(dividend, divisor, false)
             }
+            Operation::Remainder(quotient) => return self.remainder(*quotient, point),
             Operation::Clamped(index) => {
                 let position = self.position(index, point);
                 if position.is_known() {
@@ -147,24 +148,39 @@ impl NestEmitter<'_> {
         Position::of(self.e, value)
     }
 
-    /// A quotient whose lanes are a fixed pattern, since its counters step by multiples of `divisor`.
-    fn aligned_quotient(&mut self, dividend: &Position, divisor: i64) -> Option<Position> {
+    fn remainder(&mut self, quotient: NodeId, point: &mut Point) -> Position {
+        let (dividend, divisor) = self.nest.division(quotient);
+        let mut rest = self.position(dividend, point);
+        if rest.is_known() || self.is_aligned(&rest, divisor) {
+            return Position::of_lanes(rest.constants.iter().map(|x| x.rem_euclid(divisor)));
+        }
+        let quotient = self.position(&Index::of(quotient), point);
+        rest.add_multiple(self.e, &quotient, -divisor);
+        // As one value, it does not hand its terms and their factors on to the next division.
+        let value = rest.value(self.e, self.index_lane, point.lanes);
+        Position::of(self.e, value)
+    }
+
+    /// Whether the lanes of a division are a fixed pattern, since its counters step by multiples of
+    /// `divisor`.
+    fn is_aligned(&self, dividend: &Position, divisor: i64) -> bool {
         let is_multiple = |&(value, factor): &(Value, i64)| {
             let step = self.counter_steps.iter().rfind(|counter| counter.0 == value);
             factor
                 .checked_mul(step.map_or(1, |counter| counter.1))
                 .is_some_and(|x| x % divisor == 0)
         };
-        if dividend.vector.is_some() || dividend.is_uniform() {
-            return None;
-        }
-        dividend.scalars.iter().all(is_multiple).then(|| {
-            let [zero, by] = [0, divisor].map(|constant| self.e.int(Lane::I64, 1, constant));
-            let sum = dividend.add_scalars(self.e, zero, 1);
-            let whole = self.e.div_int(sum, by, true);
-            let in_lanes = dividend.constants.iter().map(|x| x.div_euclid(divisor));
-            Position::of(self.e, whole).plus(self.e, &Position::of_lanes(in_lanes))
-        })
+        dividend.vector.is_none()
+            && !dividend.is_uniform()
+            && dividend.scalars.iter().all(is_multiple)
+    }
+
+    fn aligned_quotient(&mut self, dividend: &Position, divisor: i64) -> Position {
+        let [zero, by] = [0, divisor].map(|constant| self.e.int(Lane::I64, 1, constant));
+        let sum = dividend.add_scalars(self.e, zero, 1);
+        let whole = self.e.div_int(sum, by, true);
+        let in_lanes = dividend.constants.iter().map(|x| x.div_euclid(divisor));
+        Position::of(self.e, whole).plus(self.e, &Position::of_lanes(in_lanes))
     }
 
     /// Whether an index node is a scatter's start, of which one test says if it is in range. Only

@@ -125,7 +125,10 @@ impl<'n> CostModel<'n> {
         for (id, node) in nest.iter() {
             match &node.operation {
                 Operation::Variable | Operation::Unused => {}
-                Operation::Quotient(..) | Operation::Clamped(_) | Operation::ClampedElement(_) => {
+                Operation::Quotient(..)
+                | Operation::Remainder(_)
+                | Operation::Clamped(_)
+                | Operation::ClampedElement(_) => {
                     bits = bits.max(index_lane.bits());
                 }
                 Operation::Reduce(reduction) => {

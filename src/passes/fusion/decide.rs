@@ -34,6 +34,10 @@ const MAX_DEPTH: usize = 192;
 /// Bounds the registers that a kernel needs, and the time to compile it.
 const MAX_FUSION_SIZE: usize = 768;
 
+/// The most times that a kernel takes an offset apart again after elements have moved. Each time may
+/// cost divisions in every lane, and a few of those cost as much as storing the array.
+const MAX_REGROUPINGS: usize = 4;
+
 /// The longest chain of data movements that is repeated in each of its users.
 const MAX_FREE_CHAIN: usize = 8;
 
@@ -72,6 +76,9 @@ struct Use {
     is_shifted: bool,
     unrolling: usize,
     depth: usize,
+    /// The reshapes on the way that follow another data movement, and the path at the last of them.
+    regroupings: usize,
+    regrouped_path: u64,
 }
 
 pub(super) struct Decisions {
@@ -133,8 +140,11 @@ impl Decisions {
         for (id, instruction) in computation.iter().rev() {
             let index = id.index();
             let mut own_uses = std::mem::take(&mut uses[index]);
-            let has_room =
-                |used: &Use| used.depth < MAX_DEPTH && sizes[used.root.index()] < MAX_FUSION_SIZE;
+            let has_room = |used: &Use| {
+                used.depth < MAX_DEPTH
+                    && used.regroupings <= MAX_REGROUPINGS
+                    && sizes[used.root.index()] < MAX_FUSION_SIZE
+            };
             let is_fused = !own_uses.is_empty()
                 && decisions.should_fuse(computation, id, &own_uses, costs[index])
                 && (own_uses.iter().all(has_room) || instruction.operands.is_empty());
@@ -162,6 +172,8 @@ impl Decisions {
                     is_shifted: false,
                     unrolling: 1,
                     depth: 0,
+                    regroupings: 0,
+                    regrouped_path: 0,
                 };
                 own_uses.push(as_root);
             }
@@ -435,13 +447,18 @@ fn repeats_operand(computation: &Computation, instruction: &Instruction, positio
 fn passed_on(computation: &Computation, id: InstructionId, position: usize, used: Use) -> Use {
     let instruction = &computation[id];
     let depth = used.depth + 1;
+    if instruction.op == Op::Reshape
+        && used.path != used.regrouped_path
+        && !only_changes_unit_dimensions(computation, instruction)
+    {
+        return Use { depth, regroupings: used.regroupings + 1, regrouped_path: used.path, ..used };
+    }
     if instruction.op.is_elementwise() || instruction.op == Op::Reshape {
         return Use { depth, ..used };
     }
     let length = reduction_length(computation, instruction);
     let is_long = length > SHORT_REDUCTION;
     Use {
-        root: used.root,
         path: hash((used.path, id, position)),
         is_repeated: used.is_repeated || repeats_operand(computation, instruction, position),
         share: match instruction.op {
@@ -456,7 +473,14 @@ fn passed_on(computation: &Computation, id: InstructionId, position: usize, used
         unrolling: if is_long { used.unrolling } else { used.unrolling.saturating_mul(length) },
         // These take more of the stack.
         depth: depth + 3,
+        ..used
     }
+}
+
+fn only_changes_unit_dimensions(computation: &Computation, reshape: &Instruction) -> bool {
+    let [before, after] = [&computation[reshape.operands[0]], reshape]
+        .map(|side| side.array().dims().iter().filter(|&&size| size != 1));
+    before.eq(after)
 }
 
 fn hash(value: impl Hash) -> u64 {
@@ -466,7 +490,10 @@ fn hash(value: impl Hash) -> u64 {
 /// Past the limit, further uses change no decision, and are dropped.
 fn add_use(uses: &mut SmallVec<[Use; 2]>, new: Use) {
     match uses.iter().position(|used| (used.root, used.path) == (new.root, new.path)) {
-        Some(same) => uses[same].depth = uses[same].depth.max(new.depth),
+        Some(same) => {
+            uses[same].depth = uses[same].depth.max(new.depth);
+            uses[same].regroupings = uses[same].regroupings.max(new.regroupings);
+        }
         None if uses.len() <= MAX_USES => uses.push(new),
         None => {}
     }

@@ -1,11 +1,31 @@
 //! Adds nodes to a nest, simplifying by the bounds of its indices.
+//!
+//! A reshape takes an offset apart into coordinates, and a load puts coordinates together again.
+//! Take `y = x.reshape(2, 26).T.reshape(52)`, at a position `i` in `0..52`:
+//!
+//! ```text
+//! in y.reshape(26, 2)    (q, r), where q = i / 2 and r = i % 2
+//! in x.reshape(2, 26)    (r, q)
+//! in x                   26 * r + q
+//! ```
+//!
+//! `q` and `r` are nodes with bounds of their own, `0..26` and `0..2`, so adding up the bounds of the
+//! terms shows that the offset is in `0..52`, however many such steps follow. Without the transpose
+//! the offset would be `2 * q + r`, which is turned back into `i`, and no division is left.
 
 use rustc_hash::FxHashMap;
 
 use super::{Bounds, Index, Nest, NodeId, NodeIds, Operation, Source, gcd};
 use crate::hlo::Op;
 use crate::literal::ArrayLiteral;
-use crate::shape::{ElementType, row_major_strides};
+use crate::shape::ElementType;
+
+/// An index as `factor * coarse + fine`, where `fine` is in `0..factor`.
+struct Steps {
+    factor: i64,
+    coarse: Index,
+    fine: Index,
+}
 
 #[derive(Default)]
 pub(super) struct NestBuilder {
@@ -33,52 +53,56 @@ impl NestBuilder {
         if bounds.low == bounds.high {
             return Index::constant(bounds.low);
         }
-        let entry = self.index_nodes.entry((operation, bounds));
-        Index::of(*entry.or_insert_with_key(|(operation, _)| {
-            self.nest.push(operation.clone(), ElementType::S64, bounds)
-        }))
+        Index::of(self.shared(operation, bounds))
     }
 
-    /// `index / divisor`, rounded down.
-    pub(super) fn quotient(&mut self, index: &Index, divisor: i64) -> Index {
-        let mut whole = Index::default();
-        let mut rest = Index::constant(index.constant);
-        for &(node, coefficient) in &index.terms {
-            if coefficient % divisor == 0 {
-                whole.terms.push((node, coefficient / divisor));
-            } else {
-                rest.terms.push((node, coefficient));
-            }
-        }
-        if let Some((factor, coarse)) = self.in_coarser_steps(&rest, divisor) {
-            return whole + &self.quotient(&coarse, divisor / factor);
+    fn shared(&mut self, operation: Operation, bounds: Bounds) -> NodeId {
+        let entry = self.index_nodes.entry((operation, bounds));
+        *entry.or_insert_with_key(|(operation, _)| {
+            self.nest.push(operation.clone(), ElementType::S64, bounds)
+        })
+    }
+
+    /// `index / divisor`, rounded down, and the remainder.
+    pub(super) fn divide(&mut self, index: &Index, divisor: i64) -> (Index, Index) {
+        let (whole, rest) = index.split_multiples(divisor);
+        if let Some(Steps { factor, coarse, fine }) = self.in_coarser_steps(&rest, divisor) {
+            let (quotient, remainder) = self.divide(&coarse, divisor / factor);
+            return (whole + &quotient, &remainder * factor + &fine);
         }
         let bounds = self.nest.bounds(&rest);
         let least = bounds.low.div_euclid(divisor);
-        let bounds = Bounds { low: 0, high: bounds.high.div_euclid(divisor) - least };
-        let rest = rest + -least * divisor;
-        whole + least + &self.index_node(Operation::Quotient(rest, divisor), bounds)
+        let (whole, rest) = (whole + least, rest + -least * divisor);
+        let high = bounds.high.div_euclid(divisor) - least;
+        if high == 0 {
+            return (whole, rest);
+        }
+        let quotient = self.shared(Operation::Quotient(rest, divisor), Bounds { low: 0, high });
+        let remainder =
+            self.shared(Operation::Remainder(quotient), Bounds::below(divisor as usize));
+        (whole + &Index::of(quotient), Index::of(remainder))
     }
 
-    /// A factor of `divisor`, and `index` divided by it, if the terms that it does not divide are too
+    /// `index` in steps of a factor of `divisor`, if the terms that the factor does not divide are too
     /// small to matter. So the image that a pixel is in depends on its row, and not on its column.
-    fn in_coarser_steps(&self, index: &Index, divisor: i64) -> Option<(i64, Index)> {
+    fn in_coarser_steps(&self, index: &Index, divisor: i64) -> Option<Steps> {
         let mut steps: Vec<_> = index.terms.iter().map(|term| term.1.unsigned_abs()).collect();
         steps.sort_unstable();
-        let mut factors = steps.into_iter().rev().scan(divisor as u64, |factor, step| {
-            *factor = gcd(*factor, step);
-            Some(*factor as i64).filter(|&factor| factor > 1)
-        });
-        factors.find_map(|factor| {
-            let (mut coarse, mut fine) = (Index::default(), index.clone());
-            fine.terms.retain(|&mut (node, step)| {
-                coarse.terms.extend((step % factor == 0).then_some((node, step / factor)));
-                step % factor != 0
-            });
+        let mut factor = divisor;
+        for step in steps.into_iter().rev() {
+            factor = gcd(factor as u64, step) as i64;
+            if factor == 1 {
+                break;
+            }
+            let (coarse, fine) = index.split_multiples(factor);
             let Bounds { low, high } = self.nest.bounds(&fine);
-            let [low, high] = [low, high].map(|bound| bound.div_euclid(factor));
-            (low == high).then(|| (factor, coarse + low))
-        })
+            let carried = low.div_euclid(factor);
+            if carried == high.div_euclid(factor) {
+                let (coarse, fine) = (coarse + carried, fine + -carried * factor);
+                return Some(Steps { factor, coarse, fine });
+            }
+        }
+        None
     }
 
     /// The nearest position along a dimension of this size.
@@ -104,17 +128,43 @@ impl NestBuilder {
 
     /// The coordinates of an offset into a row-major array.
     pub(super) fn delinearize(&mut self, offset: &Index, dims: &[usize]) -> Vec<Index> {
-        let mut outer = Index::default();
-        let coordinate = |(&size, stride): (&usize, usize)| {
-            if size == 1 {
-                return Index::default();
+        let mut coordinates = vec![Index::default(); dims.len()];
+        let Some(outermost) = dims.iter().position(|&size| size != 1) else { return coordinates };
+        let mut rest = offset.clone();
+        for dimension in (outermost + 1..dims.len()).rev() {
+            (rest, coordinates[dimension]) = self.divide(&rest, dims[dimension] as i64);
+        }
+        coordinates[outermost] = rest;
+        coordinates
+    }
+
+    /// The offset of `coordinates` in a row-major array.
+    pub(super) fn linearize(&self, coordinates: &[Index], dims: &[usize]) -> Index {
+        let mut offset = Index::default();
+        let mut stride = 1;
+        for (coordinate, &size) in coordinates.iter().zip(dims).rev() {
+            offset.add_multiple(coordinate, stride);
+            stride *= size as i64;
+        }
+        while let Some(simpler) = self.with_a_division_undone(&offset) {
+            offset = simpler;
+        }
+        offset
+    }
+
+    /// Replaces a multiple of `c * (x / c) + x % c` with that multiple of `x`.
+    fn with_a_division_undone(&self, index: &Index) -> Option<Index> {
+        for &(remainder, multiple) in &index.terms {
+            let Operation::Remainder(quotient) = self.nest[remainder].operation else { continue };
+            let (dividend, divisor) = self.nest.division(quotient);
+            if multiple.checked_mul(divisor) == Some(index.coefficient(quotient)) {
+                let mut simpler = index.clone();
+                simpler.terms.retain(|term| term.0 != quotient && term.0 != remainder);
+                simpler.add_multiple(dividend, multiple);
+                return Some(simpler);
             }
-            let whole = self.quotient(offset, stride as i64);
-            let mut coordinate = whole.clone();
-            coordinate.add_multiple(&std::mem::replace(&mut outer, whole), -(size as i64));
-            coordinate
-        };
-        dims.iter().zip(row_major_strides(dims)).map(coordinate).collect()
+        }
+        None
     }
 
     /// Whether `test` is at least zero, if that is the same at every point.

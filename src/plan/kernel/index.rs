@@ -7,26 +7,23 @@ use smallvec::SmallVec;
 use super::NodeId;
 
 /// A constant plus multiples of a nest's index nodes.
-///
-/// There is no remainder: `x % c` is written `x - c * (x / c)`, so that taking an offset apart into
-/// coordinates and putting it together again cancels by plain algebra.
-///
-/// Arithmetic wraps. Parts of an expression can be huge, as with a window's padding or dilation, but
-/// each value that is used as a position is in range.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Index {
     /// Sorted by node, and so from outer loops to inner ones. No coefficient is zero.
     pub(crate) terms: SmallVec<[(NodeId, i64); 3]>,
     pub(crate) constant: i64,
+    /// Whether any arithmetic that led to it left 64 bits. It then has no bounds, so nothing is
+    /// concluded from it, and a nest that holds it fails verification.
+    pub(super) has_overflowed: bool,
 }
 
 impl Index {
     pub(crate) fn constant(constant: i64) -> Self {
-        Self { terms: SmallVec::new(), constant }
+        Self { constant, ..Self::default() }
     }
 
     pub(crate) fn of(node: NodeId) -> Self {
-        Self { terms: SmallVec::from_slice(&[(node, 1)]), constant: 0 }
+        Self { terms: SmallVec::from_slice(&[(node, 1)]), ..Self::default() }
     }
 
     pub(crate) fn coefficient(&self, node: NodeId) -> i64 {
@@ -38,26 +35,58 @@ impl Index {
     }
 
     pub(crate) fn add_multiple(&mut self, other: &Self, factor: i64) {
-        self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(factor));
+        self.has_overflowed |= other.has_overflowed;
+        let mut add = |sum: &mut i64, multiplicand: i64| match multiplicand
+            .checked_mul(factor)
+            .and_then(|product| sum.checked_add(product))
+        {
+            Some(exact) => *sum = exact,
+            None => self.has_overflowed = true,
+        };
+        add(&mut self.constant, other.constant);
         for &(node, coefficient) in &other.terms {
-            let added = coefficient.wrapping_mul(factor);
-            match self.terms.binary_search_by_key(&node, |term| term.0) {
-                Ok(at) => self.terms[at].1 = self.terms[at].1.wrapping_add(added),
-                Err(at) => self.terms.insert(at, (node, added)),
+            let at = self.terms.partition_point(|term| term.0 < node);
+            if self.terms.get(at).is_none_or(|term| term.0 != node) {
+                self.terms.insert(at, (node, 0));
             }
+            add(&mut self.terms[at].1, coefficient);
         }
         self.terms.retain(|term| term.1 != 0);
     }
 
-    /// The offset of `coordinates` in a row-major array.
-    pub(crate) fn linearize(coordinates: &[Self], dims: &[usize]) -> Self {
-        let mut offset = Self::default();
-        let mut stride = 1;
-        for (coordinate, &size) in coordinates.iter().zip(dims).rev() {
-            offset.add_multiple(coordinate, stride);
-            stride *= size as i64;
+    /// Its range, given that of each node.
+    pub(super) fn bounds(&self, bounds_of: impl Fn(NodeId) -> Bounds) -> Bounds {
+        let (mut low, mut high) = (i128::from(self.constant), i128::from(self.constant));
+        let is_small = |x: i128| x.unsigned_abs() < Bounds::UNKNOWN.high as u128;
+        let mut is_known = !self.has_overflowed && is_small(low);
+        for &(node, coefficient) in &self.terms {
+            let bounds = bounds_of(node);
+            let [a, b] = [bounds.low, bounds.high].map(|x| i128::from(x) * i128::from(coefficient));
+            is_known &= is_small(a) && is_small(b);
+            if is_known {
+                low += a.min(b);
+                high += a.max(b);
+            }
         }
-        offset
+        if is_known && is_small(low) && is_small(high) {
+            Bounds { low: low as i64, high: high as i64 }
+        } else {
+            Bounds::UNKNOWN
+        }
+    }
+
+    /// The terms whose coefficients `factor` divides, divided by it, and the rest with the constant.
+    pub(super) fn split_multiples(&self, factor: i64) -> (Self, Self) {
+        let mut multiples = Self::default();
+        let mut rest = Self { terms: SmallVec::new(), ..*self };
+        for &(node, coefficient) in &self.terms {
+            if coefficient % factor == 0 {
+                multiples.terms.push((node, coefficient / factor));
+            } else {
+                rest.terms.push((node, coefficient));
+            }
+        }
+        (multiples, rest)
     }
 }
 
@@ -82,9 +111,8 @@ impl Sub<&Index> for Index {
 impl Add<i64> for Index {
     type Output = Self;
 
-    fn add(mut self, constant: i64) -> Self {
-        self.constant = self.constant.wrapping_add(constant);
-        self
+    fn add(self, constant: i64) -> Self {
+        self + &Self::constant(constant)
     }
 }
 
@@ -106,6 +134,9 @@ pub(crate) struct Bounds {
 }
 
 impl Bounds {
+    /// Stands for every range that is too wide to compute with. Its ends may be negated or subtracted.
+    pub(crate) const UNKNOWN: Self = Self { low: -(1 << 61), high: 1 << 61 };
+
     /// The positions along a dimension of this size.
     pub(crate) fn below(size: usize) -> Self {
         Self { low: 0, high: size as i64 - 1 }

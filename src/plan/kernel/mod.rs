@@ -5,6 +5,7 @@ mod domain;
 mod index;
 mod nest;
 mod resolve;
+pub(super) mod verify;
 
 use domain::Region;
 pub(crate) use domain::UNROLLED_POINTS;

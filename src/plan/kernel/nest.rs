@@ -32,7 +32,7 @@ pub(crate) enum Source {
 }
 
 /// Every load's offset is in range at every point, also where a `Choose` discards the value. So any
-/// load may be hoisted, and none needs a mask.
+/// load may be hoisted, and none needs a mask. [`super::verify`] proves it for each nest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Operation {
     // Index nodes, which are the terms of an `Index` and stay within their node's bounds.
@@ -40,6 +40,8 @@ pub(crate) enum Operation {
     Variable,
     /// A non-negative index, divided and rounded down.
     Quotient(Index, i64),
+    /// What the division of a `Quotient` node leaves over.
+    Remainder(NodeId),
     Clamped(Index),
     /// An integer element, clamped.
     ClampedElement(NodeId),
@@ -166,7 +168,9 @@ impl Operation {
     fn for_each_operand(&self, mut visit: impl FnMut(NodeId)) {
         self.indices().iter().flat_map(Index::nodes).for_each(&mut visit);
         match self {
-            Self::ClampedElement(node) | Self::Reduced(node) => visit(*node),
+            Self::Remainder(node) | Self::ClampedElement(node) | Self::Reduced(node) => {
+                visit(*node)
+            }
             Self::Elementwise { operands, .. } => operands.iter().copied().for_each(visit),
             Self::Choose { yes, no, .. } => [*yes, *no].into_iter().for_each(visit),
             Self::Reduce(reduction) => {
@@ -199,21 +203,21 @@ impl Nest {
         self[variable].bounds.high as usize + 1
     }
 
+    /// The dividend and the divisor of a `Quotient` node.
+    pub(crate) fn division(&self, quotient: NodeId) -> (&Index, i64) {
+        match &self[quotient].operation {
+            Operation::Quotient(dividend, divisor) => (dividend, *divisor),
+            other => unreachable!("{other:?} is not a quotient"),
+        }
+    }
+
     /// The number of points of these loops together.
     pub(crate) fn points(&self, variables: &[NodeId]) -> usize {
         variables.iter().fold(1, |points, &variable| points.saturating_mul(self.extent(variable)))
     }
 
     pub(crate) fn bounds(&self, index: &Index) -> Bounds {
-        let (mut low, mut high) = (i128::from(index.constant), i128::from(index.constant));
-        for &(node, coefficient) in &index.terms {
-            let bounds = self[node].bounds;
-            let [a, b] = [bounds.low, bounds.high].map(|x| i128::from(x) * i128::from(coefficient));
-            low = low.saturating_add(a.min(b));
-            high = high.saturating_add(a.max(b));
-        }
-        let narrow = |x: i128| x.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        Bounds { low: narrow(low), high: narrow(high) }
+        index.bounds(|node| self[node].bounds)
     }
 
     /// Every index in the nest.

@@ -151,7 +151,7 @@ impl Resolver<'_> {
     #[inline(never)]
     fn load(&mut self, array: &Instruction, input: usize, at: &[Index]) -> NodeId {
         let source = array.as_constant().cloned().map_or(Source::Input(input), Source::Constant);
-        let offset = Index::linearize(at, array.array().dims());
+        let offset = self.builder.linearize(at, array.array().dims());
         self.builder.element(Operation::Load { source, offset }, array.array().element_type())
     }
 
@@ -197,7 +197,10 @@ impl Resolver<'_> {
             Op::Broadcast { dimensions } => (dimensions.iter().zip(dims))
                 .map(|(&to, &size)| if size == 1 { Index::default() } else { at[to].clone() })
                 .collect(),
-            Op::Reshape => self.builder.delinearize(&Index::linearize(at, result_dims), dims),
+            Op::Reshape => {
+                let offset = self.builder.linearize(at, result_dims);
+                self.builder.delinearize(&offset, dims)
+            }
             Op::Transpose { permutation } => {
                 let mut source = at.to_vec();
                 for (coordinate, &from) in at.iter().zip(permutation) {
@@ -249,7 +252,7 @@ impl Resolver<'_> {
     fn update_slice(&mut self, instruction: &Instruction, at: &Coordinates) -> (Index, NodeIds) {
         let target = self.shifted(instruction, 2, self.body.operand_dims(instruction, 1), at);
         let value = self.operand(instruction, 1, at);
-        (Index::linearize(&target, instruction.array().dims()), NodeIds::from_slice(&[value]))
+        (self.builder.linearize(&target, instruction.array().dims()), NodeIds::from_slice(&[value]))
     }
 
     /// The position in an unpadded dimension, and the tests that pass where there is an element.
@@ -261,12 +264,12 @@ impl Resolver<'_> {
         spacing: i64,
         tests: &mut Vec<Index>,
     ) -> Index {
-        let spread = coordinate + low.wrapping_neg();
+        let spread = coordinate + -low;
         let last = (size as i64 - 1) * spacing;
         tests.extend([spread.clone(), &spread * -1 + last]);
         let spread = self.builder.clamped(spread, last as usize + 1);
-        let position = self.builder.quotient(&spread, spacing);
-        tests.push(&position * spacing - &spread);
+        let (position, past_element) = self.builder.divide(&spread, spacing);
+        tests.push(&past_element * -1);
         tests.retain(|test| self.builder.decide(test) != Some(true));
         position
     }
@@ -407,7 +410,7 @@ impl Resolver<'_> {
         let in_updates = in_updates.into();
         let update = |output| self.operand(instruction, count + 1 + output, &in_updates);
         let values = (0..count).map(update).collect();
-        (Index::linearize(&target, dims), values)
+        (self.builder.linearize(&target, dims), values)
     }
 
     #[inline(never)]
