@@ -70,7 +70,7 @@ impl CompileOptions {
         Self { threads: (threads > 0).then_some(threads), ..self }
     }
 
-    /// Rounds after every operation: no fused multiply-add, and no excess precision.
+    /// Rounds after every operation: no multiply is fused with an add.
     pub fn with_strict(self, strict: bool) -> Self {
         Self { strict, ..self }
     }

@@ -1,12 +1,12 @@
 //! Removes optimization barriers, once nothing is left that would merge work across them.
 
-use super::PassOptions;
 use super::rewriter::rewrite;
+use super::{PassOptions, dead_code, dead_state};
 use crate::error::Result;
 use crate::hlo::{HloModule, Op};
 
-pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
-    rewrite(
+pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<bool> {
+    let changed = rewrite(
         module,
         |instruction| instruction.op == Op::OptimizationBarrier,
         |r, instruction| {
@@ -16,5 +16,11 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
                 _ => None,
             })
         },
-    )
+    )?;
+    // A barrier kept all of its operands alive.
+    if changed {
+        dead_state::run(module, options)?;
+        dead_code::run(module, options)?;
+    }
+    Ok(changed)
 }

@@ -16,7 +16,6 @@ mod cumulative;
 mod dead_code;
 mod dead_state;
 mod dynamic_shapes;
-mod excess_precision;
 mod expand_batch_norm;
 mod expand_collectives;
 mod expand_linalg;
@@ -54,7 +53,7 @@ pub(crate) type Observer<'a> = &'a dyn Fn(&str, &HloModule);
 
 #[derive(Clone, Copy)]
 pub(crate) struct PassOptions<'a> {
-    /// Forbids fusing a multiply with an add, and excess precision.
+    /// Forbids fusing a multiply with an add.
     pub(crate) strict: bool,
     /// Whether the target has an instruction for a fused multiply-add.
     pub(crate) has_fma: bool,
@@ -112,11 +111,10 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("canonical-sort", canonical_sort::run),
     ("turn-weights", turn_weights::run),
     (SIMPLIFY, simplify::run),
-    ("barriers", barriers::run),
     ("dead-state", dead_state::run),
     ("dead-code", dead_code::run),
-    ("excess-precision", excess_precision::run),
     ("contraction", contraction::run),
+    ("barriers", barriers::run),
     ("core-form", core_form::run),
     ("stencil-updates", stencil_updates::run),
     ("split-concatenates", split_concatenates::run),

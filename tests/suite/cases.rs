@@ -6,7 +6,7 @@
 //! - `// argument: f32[2,2] {1, 2}` and `// expect: ...` give one array each, as its elements in
 //!   row-major order. A short list repeats.
 //! - `// tolerance: RELATIVE ABSOLUTE` allows floats an error. Without it only NaNs' bits may differ.
-//! - `// strict` forbids fused multiply-adds and excess precision.
+//! - `// strict` forbids fusing a multiply with an add.
 //! - `// reference: ...` says where the expected values are from, if not from XLA:CPU by way of
 //!   tests/cases/update_expectations.py.
 

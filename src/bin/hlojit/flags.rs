@@ -17,7 +17,7 @@ pub struct Engine {
     /// How many threads to use [default: every processor that the process may use]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
     threads: Option<u16>,
-    /// Round after every operation: no fused multiply-add, and no excess precision
+    /// Round after every operation: never fuse a multiply with an add
     #[arg(long)]
     strict: bool,
     /// Stop executing after this long

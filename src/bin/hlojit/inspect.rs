@@ -13,7 +13,7 @@ pub struct Inspect {
     /// How far to compile it
     #[arg(long, value_enum, default_value_t = StageName::Signature)]
     stage: StageName,
-    /// Round after every operation: no fused multiply-add, and no excess precision
+    /// Round after every operation: never fuse a multiply with an add
     #[arg(long)]
     strict: bool,
 }

@@ -1,7 +1,7 @@
 //! Operations on real floats.
 
 use super::conversion::{from_code, to_code};
-use super::narrow_float::round;
+use super::narrow_float::{round, round_arithmetic, round_extreme};
 use crate::hlo::{BinaryOp, UnaryOp};
 use crate::literal::{NarrowFloat, Specials};
 use crate::lower::math::{self, Expr, power_of_two};
@@ -60,16 +60,18 @@ pub(super) fn unary(op: UnaryOp, ty: ElementType, x: Expr) -> Expr {
 }
 
 pub(super) fn binary<'a>(op: BinaryOp, ty: ElementType, a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
+    let chosen = |x| NarrowFloat::of(ty).map_or(x, |format| round_extreme(format, x));
+    let arithmetic = |x| NarrowFloat::of(ty).map_or(x, |format| round_arithmetic(format, x));
     let result = match op {
-        BinaryOp::Maximum => return a.maximum(b),
-        BinaryOp::Minimum => return a.minimum(b),
-        BinaryOp::Add => a + b,
+        BinaryOp::Maximum => return chosen(a.maximum(b)),
+        BinaryOp::Minimum => return chosen(a.minimum(b)),
+        BinaryOp::Add => return arithmetic(a + b),
+        BinaryOp::Subtract => return arithmetic(a - b),
+        BinaryOp::Multiply => return arithmetic(a * b),
+        BinaryOp::Divide => return arithmetic(a / b),
         BinaryOp::Atan2 => math::atan2(a, b),
-        BinaryOp::Divide => a / b,
-        BinaryOp::Multiply => a * b,
         BinaryOp::Power => math::pow(a, b),
         BinaryOp::Remainder => math::remainder(a, b),
-        BinaryOp::Subtract => a - b,
         _ => unreachable!("the verifier refuses {} of floats", op.name()),
     };
     rounded(ty, result)

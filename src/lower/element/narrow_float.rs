@@ -15,6 +15,24 @@ fn is_bf16(format: NarrowFloat) -> bool {
     format.mantissa_bits == 7
 }
 
+/// The bits of f32 lanes, whose upper halves are the nearest bf16, ties to even.
+fn bf16_carried(x: Expr) -> Expr {
+    let bits = x.bits();
+    bits + 0x7fff + ((bits >> 16) & 1)
+}
+
+/// As [`round`], for the result of one instruction on numbers of the format. A NaN is then an operand's
+/// or the processor's own. Its lower half is zero, so rounding it to bf16 carries nothing.
+pub(super) fn round_arithmetic(format: NarrowFloat, x: Expr) -> Expr {
+    if is_bf16(format) { (bf16_carried(x) & !0xffff).as_float() } else { round(format, x) }
+}
+
+/// A maximum or a minimum is an operand, or a NaN that may have any bit set. [`round_arithmetic`] needs
+/// the lower half of every bf16 to be zero.
+pub(super) fn round_extreme(format: NarrowFloat, x: Expr) -> Expr {
+    if is_bf16(format) { (x.bits() & !0xffff).as_float() } else { x }
+}
+
 /// Rounds f32 or f64 lanes to the format as [`NarrowFloat::encode`] does, and gives f32 lanes.
 pub(super) fn round(format: NarrowFloat, x: Expr) -> Expr {
     if x.lane() == Lane::F32 && is_f16(format) {
@@ -24,9 +42,7 @@ pub(super) fn round(format: NarrowFloat, x: Expr) -> Expr {
         });
     }
     if x.lane() == Lane::F32 && is_bf16(format) {
-        let bits = x.bits();
-        let nearest = bits + 0x7fff + ((bits >> 16) & 1);
-        return (nearest.unless(x.is_nan(), bits | 0x40_0000) & !0xffff).as_float();
+        return (bf16_carried(x).unless(x.is_nan(), x.bits() | 0x40_0000) & !0xffff).as_float();
     }
     let greatest = format.decode(format.max_code());
     let least_normal = power_of_two((1 - format.bias).into());

@@ -108,20 +108,6 @@ fn cumulative_reductions_take_linear_time() {
     }
 }
 
-#[test]
-fn only_a_half_float_with_one_user_keeps_excess_precision() {
-    let start = "x = bf16[4] parameter(0) y = bf16[4] parameter(1) m = bf16[4] multiply(x, y)";
-    check_becomes(
-        &format!("{start} ROOT r = bf16[4] negate(m)"),
-        "convert convert multiply negate convert",
-    );
-    check_becomes(&format!("{start} ROOT r = bf16[4] add(m, m)"), "multiply add");
-    check_becomes(
-        &format!("{start} ROOT r = pred[4] compare(m, x), direction=EQ"),
-        "multiply compare",
-    );
-}
-
 /// Checks a LAPACK call on a matrix `a` in a loop, which is written out unless it `is_large`.
 #[cfg(feature = "linalg")]
 #[track_caller]

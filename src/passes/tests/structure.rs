@@ -71,13 +71,18 @@ fn annotations_vanish_and_top_k_is_an_operation() {
 }
 
 #[test]
-fn only_a_product_with_one_user_is_contracted() {
+fn only_a_product_with_one_user_and_no_rival_is_contracted() {
     let start = "a = f32[4] parameter(0) b = f32[4] parameter(1) c = f32[4] parameter(2) m = f32[4] multiply(a, b)";
     let cases = [
         ("ROOT r = f32[4] add(c, m)", 1),
         ("ROOT r = f32[4] subtract(m, c)", 1),
         ("ROOT r = f32[4] subtract(c, m)", 1),
         ("s = f32[4] add(c, m) ROOT r = f32[4] maximum(s, m)", 0),
+        ("n = multiply(c, c) ROOT r = subtract(m, n)", 0),
+        ("n = multiply(c, c) s = add(m, n) ROOT r = add(s, n)", 0),
+        ("n = multiply(c, c) s = add(m, n) p = multiply(a, c) ROOT r = add(s, p)", 1),
+        ("n = multiply(c, c) v = reverse(n), dimensions={0} ROOT r = add(m, negate(v))", 0),
+        ("kept = opt-barrier(m) ROOT r = add(kept, c)", 0),
     ];
     for (text, expected) in cases {
         let original = parse(&format!("{start} {text}"));

@@ -92,14 +92,8 @@ pub(super) fn may_round_differently(
 ) -> bool {
     let mut types = instruction.shape.leaves().map(|array| array.element_type());
     let Some(ty) = types.find(|ty| ty.real_type().is_float()) else { return false };
-    let may_skip_rounding = match instruction.op {
-        Op::Binary(BinaryOp::Multiply) => true,
-        Op::Binary(BinaryOp::Add | BinaryOp::Subtract | BinaryOp::Divide)
-        | Op::Unary(UnaryOp::Sqrt)
-        | Op::Convert => ty.is_narrow_float(),
-        _ => false,
-    };
-    may_skip_rounding && !strict
+    let may_fuse = instruction.op == Op::Binary(BinaryOp::Multiply) && !ty.is_narrow_float();
+    may_fuse && !strict
         || accuracy(computations, &instruction.op, ty.is_complex()) != Accuracy::Exact
 }
 

@@ -44,7 +44,7 @@ impl Builder<'_> {
 
     /// Offers an inexact result to later steps, unless the JIT may hand them a more exact one.
     fn rounded(&mut self, value: Value, is_product: bool) -> Option<Value> {
-        let may_differ = self.may_keep_precision(value.ty) || is_product && !self.program.strict;
+        let may_differ = is_product && !value.ty.is_narrow() && !self.program.strict;
         match value.ty {
             F4E2M1Fn => None,
             _ if may_differ => self.output(value),
@@ -141,7 +141,7 @@ impl Builder<'_> {
         let (mut a, mut b) = (a.clone(), b.clone());
         if must_be_exact
             && bound_of(&a, &b) > limit
-            && (is_product || a.ty.is_narrow() || parts > 1.0)
+            && (is_product && !a.ty.is_narrow() || parts > 1.0)
         {
             let each = if is_product { (limit / parts).sqrt() } else { limit / 2.0 };
             (a, b) = (self.tamed(&a, each), self.tamed(&b, each));

@@ -166,11 +166,6 @@ impl Builder<'_> {
         result
     }
 
-    /// Whether an operation that rounds to `ty` may be left unrounded.
-    pub fn may_keep_precision(&self, ty: ElementType) -> bool {
-        ty.is_narrow() && !self.program.strict
-    }
-
     pub fn converted(&mut self, value: &Value, ty: ElementType) -> Value {
         if value.ty == ty {
             return value.clone();
@@ -180,7 +175,7 @@ impl Builder<'_> {
             value = self.op((value.ty.part(), &value.dims, value.trust), "real", &[&value], "");
         }
         // A format without NaNs makes a zero of one, whose sign says which NaN it was.
-        let must_be_exact = ty.is_complex_float() || self.may_keep_precision(ty) || ty == F4E2M1Fn;
+        let must_be_exact = ty.is_complex_float() || ty == F4E2M1Fn;
         let bound =
             if value.ty.is_whole() { value.ty.exact_limit() + 1.0 } else { value.trust.bound };
         let trust = if bound <= ty.exact_limit() || ty.is_whole() {
