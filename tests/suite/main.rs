@@ -11,5 +11,6 @@ mod layers;
 mod limits;
 mod plans;
 mod replicas;
+mod shuffles;
 mod stack;
 mod support;
