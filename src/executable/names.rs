@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Signature;
 use super::signature::{without_numeric_suffix, wrong_count};
 use crate::error::{Error, Result, bail};
+use crate::formats::arrays::{NamedArray, Order};
 
 /// How many names an error lists.
 const NAMES_SHOWN: usize = 12;
@@ -17,7 +18,7 @@ pub struct NameMatch {
     pub sources: Vec<Option<usize>>,
     /// The positions of the named arrays that no input takes.
     pub unused: Vec<usize>,
-    /// Whether there were names, but none matched, so that the arrays were taken in order.
+    /// Whether there were names, but none matched, so that named arrays were taken in order.
     pub ignored_names: bool,
 }
 
@@ -26,20 +27,132 @@ impl Signature {
     ///
     /// A name matches the input whose name ends in the same words, whatever the punctuation:
     /// `Dense_0/kernel` matches `params['Dense_0']['kernel']`. Arrays with no name, or one such as
-    /// `arr_0`, then fill the remaining inputs in order; if no name matches, all the arrays do. It is
-    /// an error if a match is ambiguous, or if an array that goes by order is left over.
+    /// `arr_0`, then fill the remaining inputs in order. If no name matches and those are too few,
+    /// all the arrays do, so the arrays of files go to [`Self::match_arrays`] instead. It is an
+    /// error if a match is ambiguous, or if an array that goes by order is left over.
     pub fn match_names(&self, names: &[Option<&str>]) -> Result<NameMatch> {
-        let names: Vec<_> = names.iter().map(|name| name.filter(|n| !is_positional(n))).collect();
-        let mut sources = self.match_by_name(&names)?;
-        let ignored_names = !sources.is_empty()
-            && sources.iter().all(Option::is_none)
-            && names.iter().any(Option::is_some);
+        let names = Vec::from_iter(names.iter().map(|&name| chosen_name(name)));
+        let sources = self.match_by_name(&names)?;
+        let ignores_names = are_names_useless(&names, &sources);
+        self.fill_in_order(&names, sources, |_| ignores_names)
+    }
 
+    /// Like [`Self::match_names`], but an input with no array is an error too.
+    pub fn match_all_names(&self, names: &[Option<&str>]) -> Result<NameMatch> {
+        self.require_all(names, self.match_names(names)?)
+    }
+
+    /// Like [`Self::match_names`], for the arrays of files.
+    ///
+    /// Nobody chooses the order of a `.safetensors` file. So if no name matches, each of its arrays
+    /// goes to the input that its type and dimensions fit, and it is an error if there is a choice.
+    /// `fits` says whether the input with a number can have some dimensions.
+    pub fn match_arrays(
+        &self,
+        arrays: &[NamedArray],
+        fits: impl Fn(usize, &[usize]) -> bool,
+    ) -> Result<NameMatch> {
+        let names = Vec::from_iter(arrays.iter().map(|array| chosen_name(array.name())));
+        let mut sources = self.match_by_name(&names)?;
+        let mut goes_by_order = vec![false; arrays.len()];
+        if are_names_useless(&names, &sources) {
+            let named = (0..arrays.len()).filter(|&position| names[position].is_some());
+            let (mut ordered, unordered): (Vec<_>, Vec<_>) =
+                named.partition(|&position| arrays[position].order() == Order::Chosen);
+            self.match_by_shape(arrays, unordered, &fits, &mut sources)?;
+
+            // A string or an object is passed over, unless that would move later arrays up to
+            // an input that was meant for it.
+            let is_readable = |&position: &usize| arrays[position].defect().is_none();
+            let free = sources.iter().filter(|source| source.is_none()).count();
+            let unnamed = names.iter().filter(|name| name.is_none()).count();
+            if unnamed + ordered.iter().copied().filter(is_readable).count() >= free {
+                ordered.retain(is_readable);
+            }
+            ordered.truncate(ordered.iter().rposition(is_readable).map_or(0, |last| last + 1));
+            ordered.into_iter().for_each(|position| goes_by_order[position] = true);
+        }
+        let matched = self.fill_in_order(&names, sources, |position| goes_by_order[position])?;
+        for (number, source) in matched.sources.iter().enumerate() {
+            if let Some(defect) = source.and_then(|position| arrays[position].defect()) {
+                let input = self.inputs()[number].name();
+                return Err(defect.clone().context(format_args!("argument {number} ({input})")));
+            }
+        }
+        Ok(matched)
+    }
+
+    /// Like [`Self::match_arrays`], but an input with no array is an error too.
+    pub fn match_all_arrays(
+        &self,
+        arrays: &[NamedArray],
+        fits: impl Fn(usize, &[usize]) -> bool,
+    ) -> Result<NameMatch> {
+        let matched = self.match_arrays(arrays, fits)?;
+        let defect = matched.unused.iter().find_map(|&position| arrays[position].defect());
+        let names = Vec::from_iter(arrays.iter().map(NamedArray::name));
+        self.require_all(&names, matched).map_err(|error| match defect {
+            Some(defect) => Error::invalid_argument(format!("{error}; {defect}")),
+            None => error,
+        })
+    }
+
+    /// Places each of the `pending` arrays that fits only one free input, until none is left.
+    ///
+    /// With the inputs `f32[<=8]` and `f32[<=4]`, an `f32[6]` can take only the first, which leaves
+    /// the second to an `f32[3]`. An array that fits no input at all stays unused.
+    fn match_by_shape(
+        &self,
+        arrays: &[NamedArray],
+        mut pending: Vec<usize>,
+        fits: &dyn Fn(usize, &[usize]) -> bool,
+        sources: &mut [Option<usize>],
+    ) -> Result<()> {
+        let inputs = self.inputs();
+        let candidates = |position: usize| {
+            let array = &arrays[position];
+            (0..inputs.len()).filter(move |&number| {
+                array.is_readable_as(inputs[number].shape().element_type())
+                    && fits(number, array.dims())
+            })
+        };
+        pending.retain(|&position| candidates(position).next().is_some());
+        while let Some(&first) = pending.first() {
+            let before = pending.len();
+            pending.retain(|&position| {
+                let mut free = candidates(position).filter(|&number| sources[number].is_none());
+                let (Some(only), None) = (free.next(), free.next()) else { return true };
+                sources[only] = Some(position);
+                false
+            });
+            if pending.len() == before {
+                let rivals = candidates(first).filter_map(|number| sources[number]);
+                let names = rivals.chain(pending).filter_map(|position| arrays[position].name());
+                bail!(
+                    "no array's name matches one of {}, and shapes and types leave more than one \
+                     way to bind {}. A .safetensors file has no order: name its entries after the \
+                     parameters, or give the arrays in order as .npy or .npz",
+                    self.list(0..inputs.len()),
+                    list(names),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the free inputs the arrays that have no name, or whose name is ignored.
+    fn fill_in_order(
+        &self,
+        names: &[Option<&str>],
+        mut sources: Vec<Option<usize>>,
+        ignores_name: impl Fn(usize) -> bool,
+    ) -> Result<NameMatch> {
         let mut used = vec![false; names.len()];
         sources.iter().flatten().for_each(|&source| used[source] = true);
         let (ordered, unused): (Vec<_>, Vec<_>) = (0..names.len())
             .filter(|&position| !used[position])
-            .partition(|&position| ignored_names || names[position].is_none());
+            .partition(|&position| names[position].is_none() || ignores_name(position));
+        let ignored_names = ordered.iter().any(|&position| names[position].is_some());
         let free = sources.iter().filter(|source| source.is_none()).count();
         if ordered.len() > free {
             let error = wrong_count(sources.len(), sources.len() - free + ordered.len());
@@ -55,9 +168,7 @@ impl Signature {
         Ok(NameMatch { sources, unused, ignored_names })
     }
 
-    /// Like [`Self::match_names`], but an input with no array is an error too.
-    pub fn match_all_names(&self, names: &[Option<&str>]) -> Result<NameMatch> {
-        let matched = self.match_names(names)?;
+    fn require_all(&self, names: &[Option<&str>], matched: NameMatch) -> Result<NameMatch> {
         let missing = |&input: &usize| matched.sources[input].is_none();
         let missing: Vec<_> = (0..self.inputs().len()).filter(missing).collect();
         if missing.is_empty() {
@@ -136,6 +247,16 @@ impl Signature {
     pub(super) fn list(&self, inputs: impl IntoIterator<Item = usize>) -> String {
         list(inputs.into_iter().map(|input| self.inputs()[input].name()))
     }
+}
+
+/// Whether no name matched, and yet some input must take a named array.
+fn are_names_useless(names: &[Option<&str>], sources: &[Option<usize>]) -> bool {
+    let unnamed = names.iter().filter(|name| name.is_none()).count();
+    unnamed < sources.len() && sources.iter().all(Option::is_none)
+}
+
+fn chosen_name(name: Option<&str>) -> Option<&str> {
+    name.filter(|name| !is_positional(name))
 }
 
 /// Whether `name` is one that `numpy.savez` makes up.

@@ -2,10 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
-use super::Computation;
 use super::limits::check_device_counts;
+use super::{Computation, Op};
 use crate::error::Result;
-use crate::shape::ShapeIndex;
+use crate::shape::{ArrayShape, ShapeIndex};
 
 /// A computation's position in its module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -98,6 +98,20 @@ impl HloModule {
         check_device_counts(replicas, partitions)?;
         (self.replica_count, self.partition_count) = (replicas, partitions);
         Ok(())
+    }
+
+    /// The arrays that the module's `outfeed` instructions take. Each may run any number of times.
+    pub fn outfeed_arrays(&self) -> Vec<ArrayShape> {
+        let mut arrays = Vec::new();
+        for id in self.post_order() {
+            let computation = &self[id];
+            for instruction in &computation.instructions {
+                if matches!(instruction.op, Op::Outfeed) {
+                    arrays.extend(computation[instruction.operands[0]].shape.leaves().cloned());
+                }
+            }
+        }
+        arrays
     }
 
     pub(crate) fn entry(&self) -> &Computation {

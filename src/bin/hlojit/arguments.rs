@@ -18,7 +18,9 @@ use crate::terminal::file_error;
 pub struct Files {
     /// The module, in any of the forms that hlojit reads
     pub module: PathBuf,
-    /// The arguments: .npy, .npz and .safetensors files. Named arrays bind by name, the rest in order
+    /// The arguments: .npy, .npz and .safetensors files, or a sharded checkpoint's index.json.
+    /// Named arrays bind by name, the rest in order. If no name matches, an .npz binds in order,
+    /// and a .safetensors file by shape and type
     arrays: Vec<PathBuf>,
     /// Make up the arguments that no file gives
     #[arg(long, value_name = "SEED", num_args = 0..=1, default_missing_value = "0")]
@@ -76,7 +78,8 @@ impl Files {
     /// An array's first `outer_axes` are not those of its parameter.
     fn specialize(&self, bytes: &[u8], outer_axes: usize) -> Result<HloModule> {
         let name = self.module.to_string_lossy();
-        if [".npy", ".npz", ".safetensors"].iter().any(|ending| name.ends_with(ending)) {
+        let endings = [".npy", ".npz", ".safetensors", ".safetensors.index.json"];
+        if endings.iter().any(|ending| name.ends_with(ending)) {
             let message = format!("{name} is a file of arrays, but the module must come first");
             return Err(Error::new(ErrorKind::InvalidArgument, message));
         }
@@ -88,16 +91,21 @@ impl Files {
         parameters: &[SymbolicParameter],
         outer_axes: usize,
     ) -> Result<Vec<Vec<usize>>> {
-        // Arrays bind by name alone, so a module with the same names can stand in.
+        // Sizes are compared below, so a module with the same names and types can stand in.
         let builder = Builder::new("names");
         for parameter in parameters {
             builder.parameter(parameter.name(), Shape::scalar(parameter.element_type()));
         }
         let signature = Signature::of(&builder.build(builder.tuple(&[]))?);
         let arrays = self.read_arrays()?;
+        let fits = |number: usize, dims: &[usize]| {
+            let (wanted, given) = (parameters[number].dims(), dims.iter().skip(outer_axes));
+            dims.len() == outer_axes + wanted.len()
+                && wanted.iter().zip(given).all(|(wanted, &size)| wanted.is_none_or(|w| w == size))
+        };
         let positions = match arrays.is_empty() {
             true => vec![None; parameters.len()],
-            false => self.match_names(&arrays, &signature)?.sources,
+            false => self.match_arrays(&arrays, &signature, fits)?.sources,
         };
         let dims = parameters.iter().zip(positions).map(|(parameter, position)| match position {
             Some(position) => {
@@ -112,14 +120,18 @@ impl Files {
         dims.collect()
     }
 
-    fn match_names(&self, arrays: &[NamedArray], signature: &Signature) -> Result<NameMatch> {
-        let names: Vec<_> = arrays.iter().map(NamedArray::name).collect();
+    fn match_arrays(
+        &self,
+        arrays: &[NamedArray],
+        signature: &Signature,
+        fits: impl Fn(usize, &[usize]) -> bool,
+    ) -> Result<NameMatch> {
         match self.random {
-            Some(_) => signature.match_names(&names),
-            None if names.is_empty() => signature.match_all_names(&names).map_err(|error| {
+            Some(_) => signature.match_arrays(arrays, fits),
+            None if arrays.is_empty() => signature.match_all_names(&[]).map_err(|error| {
                 Error::new(error.kind(), format!("{error}; give their files, or --random"))
             }),
-            None => signature.match_all_names(&names),
+            None => signature.match_all_arrays(arrays, fits),
         }
     }
 
@@ -130,7 +142,9 @@ impl Files {
             // SAFETY: the command changes no file in place, and like other tools that map their
             // input, it relies on its user not to while it runs.
             let mut arrays = unsafe { arrays::map(path) }?;
-            arrays.sort_by_key(|array| array.name()?.strip_prefix("arr_")?.parse::<usize>().ok());
+            // `numpy.savez` stores its keyword arguments first, though its user wrote them last.
+            let number = |array: &NamedArray| array.name()?.strip_prefix("arr_")?.parse().ok();
+            arrays.sort_by_key(|array| number(array).unwrap_or(usize::MAX));
             all.append(&mut arrays);
         }
         Ok(all)
@@ -145,7 +159,7 @@ impl Files {
             }
             None => self.make_up(signature, number, 0),
         };
-        let sources = self.positions(arrays, signature)?.into_iter().enumerate().map(source);
+        let sources = self.positions(arrays, signature, &[])?.into_iter().enumerate().map(source);
         Ok(Arguments { sources: sources.collect::<Result<_>>()? })
     }
 
@@ -157,7 +171,7 @@ impl Files {
         count: usize,
         devices: Range<usize>,
     ) -> Result<Vec<Arguments>> {
-        let positions = self.positions(arrays, signature)?;
+        let positions = self.positions(arrays, signature, &[count])?;
         let source = |device: usize, number: usize| {
             let Some(position) = positions[number] else {
                 return self.make_up(signature, number, device);
@@ -187,13 +201,25 @@ impl Files {
         devices.map(arguments).collect()
     }
 
-    /// For each input, the position of its array, if a file gives one.
+    /// For each input, the position of its array, if a file gives one. Arrays have `outer_dims`
+    /// before those of their inputs.
     fn positions(
         &self,
         arrays: &[NamedArray],
         signature: &Signature,
+        outer_dims: &[usize],
     ) -> Result<Vec<Option<usize>>> {
-        let matched = self.match_names(arrays, signature)?;
+        let fits = |number: usize, dims: &[usize]| {
+            let shape = signature.inputs()[number].shape();
+            let is_within = |(axis, (size, bound))| {
+                size == bound || size < bound && shape.is_dynamic_dimension(axis)
+            };
+            dims.strip_prefix(outer_dims).is_some_and(|dims| {
+                dims.len() == shape.rank()
+                    && dims.iter().zip(shape.dims()).enumerate().all(is_within)
+            })
+        };
+        let matched = self.match_arrays(arrays, signature, fits)?;
         if matched.ignored_names {
             log::warn!("no array's name matches a parameter's, so the arrays are taken in order");
         }

@@ -11,7 +11,7 @@ use hlojit::{
 
 use crate::arguments::Files;
 use crate::flags::Engine;
-use crate::results::Destination;
+use crate::results::{Destination, take_outfeed};
 use crate::terminal::with_progress;
 
 #[derive(Args)]
@@ -39,7 +39,7 @@ impl Devices {
         let (local, signature) = (job.local_devices(count)?, Signature::of(&module));
         let has_result = local.start == 0;
         if has_result {
-            destination.check(&files.module)?;
+            destination.check(&module, &files.module)?;
         }
         let backend = Backend::new(engine.compile_options()).with_device_count(local.len());
         let buffers = with_progress("reading the arguments", || {
@@ -66,10 +66,15 @@ impl Devices {
             let results = executable.execute_on_streams(&options, &arguments)?;
             results.iter().map(|result| result.to_literal()).collect::<Result<Vec<_>>>()
         })?;
-        let stacked = stack(&results, count, &job)?;
+        let outfeeds = (0..results.len()).map(|ordinal| take_outfeed(&backend, ordinal));
+        let outfeed = stack("outfeed", &outfeeds.collect::<Result<Vec<_>>>()?, count, &job)?;
+        let result = stack("result", &results, count, &job)?;
         // Only a job that every rank has completed leaves a result.
         job.finish()?;
-        if has_result { destination.deliver(&Vec::from_iter(&stacked), &signature) } else { Ok(()) }
+        if !has_result {
+            return Ok(());
+        }
+        destination.deliver(&Vec::from_iter(&result), &Vec::from_iter(&outfeed), &signature)
     }
 
     /// Sets the module's device counts, and gives their product.
@@ -86,15 +91,13 @@ impl Devices {
     }
 }
 
-/// Each array of the result, with an entry for each of `count` devices. Other ranks get none.
-fn stack(results: &[Literal], count: usize, job: &Job) -> Result<Vec<ArrayLiteral>> {
-    let leaves: Vec<_> = results.iter().map(Literal::leaves).collect();
+/// Each array of the local devices' `values`, with an entry for each of `count` devices. Other
+/// ranks than the first get none.
+fn stack(what: &str, values: &[Literal], count: usize, job: &Job) -> Result<Vec<ArrayLiteral>> {
+    let leaves: Vec<_> = values.iter().map(Literal::leaves).collect();
+    check_same_shapes(what, &leaves, job)?;
     let mut stacked = Vec::new();
     for (number, first) in leaves[0].iter().enumerate() {
-        if leaves.iter().any(|device| device[number].dims() != first.dims()) {
-            let message = format!("result {number} has different sizes on different devices");
-            return Err(Error::new(ErrorKind::InvalidArgument, message));
-        }
         let parts: Vec<_> = leaves.iter().map(|device| device[number].bytes()).collect();
         if let Some(bytes) = job.gather(parts.concat()) {
             let dims = [&[count], first.dims()].concat();
@@ -102,6 +105,28 @@ fn stack(results: &[Literal], count: usize, job: &Job) -> Result<Vec<ArrayLitera
         }
     }
     Ok(stacked)
+}
+
+/// Dynamic sizes may differ between devices, and so may what each writes to its outfeed.
+fn check_same_shapes(what: &str, leaves: &[Vec<&ArrayLiteral>], job: &Job) -> Result<()> {
+    let line = |arrays: &Vec<&ArrayLiteral>| {
+        arrays.iter().map(|array| format!("{} ", array.shape())).collect::<String>() + "\n"
+    };
+    let own: String = leaves.iter().map(line).collect();
+    let Some(all) = job.gather(own.into_bytes()) else { return Ok(()) };
+    let all = String::from_utf8_lossy(&all);
+    let devices = Vec::from_iter(all.lines());
+    let Some(device) = devices.iter().position(|shapes| *shapes != devices[0]) else {
+        return Ok(());
+    };
+    let [first, other] = [0, device].map(|at| Vec::from_iter(devices[at].split_whitespace()));
+    let number = first.iter().zip(&other).take_while(|(a, b)| a == b).count();
+    let [first, other] = [first, other].map(|shapes| *shapes.get(number).unwrap_or(&"nothing"));
+    let message = format!(
+        "{what} {number} has different sizes on different devices: {first} on device 0, and \
+         {other} on device {device}"
+    );
+    Err(Error::new(ErrorKind::InvalidArgument, message))
 }
 
 /// The processes that share the devices.

@@ -6,10 +6,12 @@ mod check;
 mod devices;
 mod flags;
 mod inspect;
+mod output_file;
 mod profile;
 mod replay;
 mod results;
 mod run;
+mod signals;
 mod terminal;
 mod timer;
 

@@ -1,6 +1,5 @@
 //! `hlojit profile`.
 
-use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,8 +8,8 @@ use hlojit::{Backend, Executable, ExecutionProfile, HloExecutionProfile, Result}
 
 use crate::arguments::{Arguments, Files};
 use crate::flags::Engine;
-use crate::results::check_writable;
-use crate::terminal::{self, file_error, with_progress};
+use crate::output_file::{check_writable, save};
+use crate::terminal::{self, with_progress};
 use crate::timer::Timer;
 
 /// Unless the number of runs is given, they go on until either limit is reached.
@@ -48,8 +47,7 @@ impl Profile {
             self.median_run(&*executable, &arguments, &backend)
         })?;
         if let Some(path) = &self.trace {
-            fs::write(path, profile.to_trace())
-                .map_err(|error| file_error("write", path, &error))?;
+            save(path, |file| file.write_all(profile.to_trace().as_bytes()))?;
         }
         match self.json {
             true => terminal::print(profile.to_json()),

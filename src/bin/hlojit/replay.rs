@@ -6,7 +6,7 @@ use clap::Args;
 use hlojit::{Backend, Error, ErrorKind, HloRunner, Literal, Result, Signature, Snapshot};
 
 use crate::flags::Engine;
-use crate::results::Destination;
+use crate::results::{Destination, take_outfeed};
 use crate::terminal::with_progress;
 
 #[derive(Args)]
@@ -25,9 +25,9 @@ pub struct Replay {
 
 impl Replay {
     pub fn run(self) -> Result<()> {
-        self.destination.check(&self.snapshot)?;
         let snapshot =
             with_progress("reading the snapshot", || Snapshot::from_file(&self.snapshot))?;
+        self.destination.check(&snapshot.module, &self.snapshot)?;
         let runner = HloRunner::with_backend(Backend::new(self.engine.compile_options()));
         let executable = with_progress("compiling", || runner.backend().compile(snapshot.module))?;
         let result = with_progress("running", || {
@@ -38,7 +38,8 @@ impl Replay {
             Some(stored) => self.compare(&result, stored, executable.signature())?,
             None => log::warn!("the snapshot holds no result to compare with"),
         }
-        self.destination.deliver(&result.leaves(), executable.signature())
+        let outfeed = take_outfeed(runner.backend(), 0)?;
+        self.destination.deliver(&result.leaves(), &outfeed.leaves(), executable.signature())
     }
 
     fn compare(&self, result: &Literal, stored: &Literal, signature: &Signature) -> Result<()> {

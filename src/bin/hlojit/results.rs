@@ -1,88 +1,92 @@
 //! Printing and saving a result.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Cursor, Seek, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use hlojit::{ArrayLiteral, Result, Signature, arrays};
+use hlojit::arrays::Format;
+use hlojit::{ArrayLiteral, Backend, HloModule, Literal, Result, Signature};
 
+use crate::output_file::{check_writable, save};
 use crate::terminal::{self, file_error, with_progress};
+
+/// Endings that promise a format which the command does not write.
+const OTHER_FORMATS: &[&str] = &[
+    "arrow", "bz2", "ckpt", "csv", "feather", "gguf", "gz", "h5", "hdf5", "joblib", "jpg", "json",
+    "jsonl", "mat", "msgpack", "nc", "onnx", "parquet", "pb", "pickle", "pkl", "png", "pt", "pth",
+    "tar", "tsv", "txt", "wav", "xls", "xlsx", "xml", "xz", "yaml", "yml", "zarr", "zst",
+];
 
 /// Where a result goes.
 #[derive(Args)]
 pub struct Destination {
-    /// Save the result's arrays as arr_0, arr_1, ... instead of printing them
+    /// Save the result instead of printing it: as .npz, .safetensors, or .npy for a single array.
+    /// Its arrays are arr_0, arr_1, ..., and those of the outfeed outfeed_0, outfeed_1, ...
     #[arg(long, value_name = "RESULT.npz")]
     out: Option<PathBuf>,
 }
 
 impl Destination {
-    /// Fails now, rather than after a long run of `module`.
-    pub fn check(&self, module: &Path) -> Result<()> {
+    /// Fails now, rather than after a long run of `module`, which was read from `source`.
+    pub fn check(&self, module: &HloModule, source: &Path) -> Result<()> {
         let Some(path) = &self.out else { return Ok(()) };
-        if path.extension().is_some_and(|ending| ending == "npy" || ending == "safetensors") {
-            log::warn!("{} will be an .npz archive, whatever its name", path.display());
-        }
         // The arguments may be replaced, as when the result is their next state.
-        check_writable(path, [module])
-    }
-
-    /// `arrays` has one for each output of `signature`.
-    pub fn deliver(&self, arrays: &[&ArrayLiteral], signature: &Signature) -> Result<()> {
-        match &self.out {
-            Some(path) => with_progress("saving the result", || {
-                save(path, arrays).map_err(|error| file_error("write", path, &error))
-            }),
-            None => signature.outputs().iter().zip(arrays).try_for_each(|(output, array)| {
-                terminal::print(format_args!("{}: {}\n{array}", output.name(), array.shape()))
-            }),
+        check_writable(path, [source])?;
+        let refuse = |cause| file_error("write", path, &io::Error::other(cause));
+        let (format, outfeed) = (format_of(path)?, module.outfeed_arrays());
+        if format == Format::Npy && !outfeed.is_empty() {
+            return Err(refuse("a .npy file has no room for the outfeed; use .npz".to_owned()));
         }
+        let signature = Signature::of(module);
+        let shapes = signature.outputs().iter().map(|output| output.shape()).chain(&outfeed);
+        let element_types = Vec::from_iter(shapes.map(|shape| shape.element_type()));
+        format.check(&element_types).map_err(|error| refuse(format!("{error}; use .npz")))
+    }
+
+    /// `result` has an array for each output of `signature`.
+    pub fn deliver(
+        &self,
+        result: &[&ArrayLiteral],
+        outfeed: &[&ArrayLiteral],
+        signature: &Signature,
+    ) -> Result<()> {
+        let numbered = |stem, count| (0..count).map(move |number| format!("{stem}_{number}"));
+        let mut names: Vec<_> = match self.out {
+            Some(_) => numbered("arr", result.len()).collect(),
+            None => signature.outputs().iter().map(|output| output.name().to_owned()).collect(),
+        };
+        names.extend(numbered("outfeed", outfeed.len()));
+        let arrays = result.iter().chain(outfeed).copied();
+        let arrays = Vec::from_iter(names.iter().map(String::as_str).zip(arrays));
+
+        let Some(path) = &self.out else {
+            return arrays.iter().try_for_each(|(name, array)| {
+                terminal::print(format_args!("{name}: {}\n{array}", array.shape()))
+            });
+        };
+        let format = format_of(path)?;
+        with_progress("saving the result", || {
+            save(path, |file| format.write(file, &arrays).map_err(io::Error::other))
+        })
     }
 }
 
-/// Fails if `path` has no folder, is a folder, or is one of the files to keep.
-pub fn check_writable<'a>(path: &Path, kept: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let refuse = |error: io::Error| Err(file_error("write", path, &error));
-    let is_same = |real: PathBuf| {
-        real.is_file()
-            && kept.into_iter().any(|own| fs::canonicalize(own).is_ok_and(|own| own == real))
-    };
-    match fs::metadata(folder(path)) {
-        Err(error) => refuse(error),
-        Ok(parent) if !parent.is_dir() => refuse(io::ErrorKind::NotADirectory.into()),
-        _ if path.is_dir() => refuse(io::ErrorKind::IsADirectory.into()),
-        _ if fs::canonicalize(path).is_ok_and(is_same) => {
-            refuse(io::Error::other("it is an input"))
+/// A name that promises nothing, such as `/dev/stdout`, gets an `.npz` archive.
+fn format_of(path: &Path) -> Result<Format> {
+    match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        "npy" => Ok(Format::Npy),
+        "safetensors" => Ok(Format::Safetensors),
+        ending if OTHER_FORMATS.contains(&ending) => {
+            let cause = format!("a result is saved as .npz, .npy or .safetensors, not .{ending}");
+            Err(file_error("write", path, &io::Error::other(cause)))
         }
-        _ => Ok(()),
+        _ => Ok(Format::Npz),
     }
 }
 
-fn folder(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// Replaces a file atomically. A link is followed, and a pipe or a device is written to.
-fn save(path: &Path, arrays: &[&ArrayLiteral]) -> io::Result<()> {
-    let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        let mut archive = Cursor::new(Vec::new());
-        write_archive(&mut archive, arrays)?;
-        return fs::write(path, archive.into_inner());
-    }
-    let path = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    // Unlike a private temporary file, this has the permissions of any new one.
-    let create = |path: &Path| File::create_new(path);
-    let file = tempfile::Builder::new().prefix(".hlojit").make_in(folder(&path), create)?;
-    if let Some(metadata) = existing {
-        file.as_file().set_permissions(metadata.permissions())?;
-    }
-    write_archive(BufWriter::new(file.as_file()), arrays)?;
-    file.persist(path).map(drop).map_err(|failure| failure.error)
-}
-
-fn write_archive(mut writer: impl Write + Seek, arrays: &[&ArrayLiteral]) -> io::Result<()> {
-    arrays::write_npz(&mut writer, arrays).map_err(io::Error::other)?;
-    writer.flush()
+/// Takes everything that has been written to a device's outfeed, in order.
+pub fn take_outfeed(backend: &Backend, ordinal: usize) -> Result<Literal> {
+    let (transfers, device) = (backend.transfer_manager(), backend.device(ordinal)?);
+    let values = std::iter::from_fn(|| transfers.try_transfer_literal_from_outfeed(device));
+    Ok(Literal::Tuple(values.collect()))
 }

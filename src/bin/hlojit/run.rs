@@ -6,7 +6,7 @@ use hlojit::{Backend, Result, Signature};
 use crate::arguments::Files;
 use crate::devices::Devices;
 use crate::flags::Engine;
-use crate::results::Destination;
+use crate::results::{Destination, take_outfeed};
 use crate::terminal::with_progress;
 
 #[derive(Args)]
@@ -26,8 +26,8 @@ impl Run {
         if self.devices.are_given() {
             return self.devices.run(&self.files, &self.destination, &self.engine);
         }
-        self.destination.check(&self.files.module)?;
         let module = with_progress("reading the module", || self.files.read_module())?;
+        self.destination.check(&module, &self.files.module)?;
         let signature = Signature::of(&module);
         let arguments = with_progress("reading the arguments", || {
             self.files.bind(&self.files.read_arrays()?, &signature)
@@ -41,10 +41,7 @@ impl Run {
             executable.execute_with_donation(&options, &mut inputs)?.result().to_literal()
         })
         .map_err(|error| self.files.blame(error))?;
-        let (transfers, device) = (backend.transfer_manager(), backend.device(0)?);
-        if transfers.try_transfer_literal_from_outfeed(device).is_some() {
-            log::warn!("the module wrote to its outfeed, which the command does not keep");
-        }
-        self.destination.deliver(&result.leaves(), &signature)
+        let outfeed = take_outfeed(&backend, 0)?;
+        self.destination.deliver(&result.leaves(), &outfeed.leaves(), &signature)
     }
 }

@@ -9,12 +9,14 @@ use ndarray_npy::npy::header::{Header, Layout};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use super::NamedArray;
 use super::storage::Storage;
-use crate::error::{Error, Result, bail, ensure};
+use super::{NamedArray, Order};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::formats::io_error;
 use crate::literal::ArrayLiteral;
 use crate::shape::{ArrayShape, ElementType, row_major_strides};
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 
 const TYPE_CODES: &[(&str, ElementType)] = &[
     ("b1", ElementType::Pred),
@@ -53,6 +55,16 @@ fn malformed(error: impl Display) -> Error {
     Error::invalid_argument(format!("malformed NumPy file: {error}"))
 }
 
+fn unsupported(descriptor: &str, code: &str) -> Error {
+    let trouble = match code.as_bytes().first() {
+        Some(b'O') => "holds Python objects; save `*jax.tree.leaves(tree)`",
+        Some(b'U' | b'S') => "holds strings, which HLO lacks",
+        Some(b'M' | b'm') => "holds dates or durations, which HLO lacks",
+        _ => "is not an element type of HLO",
+    };
+    Error::unimplemented(format!("NumPy's type `{descriptor}` {trouble}"))
+}
+
 /// What a header says about the bytes after it.
 struct Description {
     shape: ArrayShape,
@@ -63,32 +75,44 @@ struct Description {
 }
 
 impl Description {
-    /// `length` is that of the whole `.npy` file.
+    /// `length` is that of the whole `.npy` file. The error is `Unimplemented` where the file is
+    /// sound, but holds no array of HLO.
     fn read(reader: &mut impl Read, length: u64) -> Result<Self> {
         // The header's parser trusts the length and backtracks on brackets, so both are checked first.
-        let mut bytes = vec![0; 12];
+        let mut bytes = vec![0; length.min(12) as usize];
         reader.read_exact(&mut bytes).map_err(malformed)?;
+        if !bytes.starts_with(MAGIC) {
+            return Err(Error::unimplemented("it is not a NumPy array"));
+        }
+        ensure!(bytes.len() == 12, "the NumPy header is cut short");
         let (prefix, size) = match bytes[6..] {
             [1, _, a, b, ..] => (10, u32::from_le_bytes([a, b, 0, 0])),
             _ => (12, u32::from_le_bytes([bytes[8], bytes[9], bytes[10], bytes[11]])),
         };
-        ensure!((2..=MAX_HEADER_BYTES).contains(&(size as usize)), "malformed NumPy header");
+        ensure!(size >= 2 && prefix as u64 + u64::from(size) <= length, "malformed NumPy header");
+        // Only the fields of a record make a header long.
+        let records = || Error::unimplemented("arrays of records are not supported");
+        if size as usize > MAX_HEADER_BYTES {
+            return Err(records());
+        }
         bytes.resize(prefix + size as usize, 0);
         reader.read_exact(&mut bytes[12..]).map_err(malformed)?;
         let brackets = bytes[prefix..].iter().filter(|byte| b"{[(".contains(byte)).count();
-        ensure!(brackets <= 2, "arrays of records are not supported");
+        // One each for the dictionary, the shape, and the unit of a date.
+        if brackets > 3 {
+            return Err(records());
+        }
         let header = Header::from_reader(&mut &bytes[..]).map_err(malformed)?;
 
         let descriptor = header.type_descriptor.as_string().map_or("", String::as_str);
         let code = descriptor.trim_start_matches(['<', '>', '|', '=']);
         let (element_type, is_raw) = match (code, TYPE_CODES.iter().find(|entry| entry.0 == code)) {
             (_, Some(entry)) => (entry.1, false),
-            ("V1" | "f1", _) => (ElementType::U8, true),
+            // Of the 8-bit floats, only this one tells NumPy that it is a float.
+            ("f1", _) => (ElementType::F8E5M2, false),
+            ("V1", _) => (ElementType::U8, true),
             ("V2", _) => (ElementType::U16, true),
-            ("O", _) => {
-                bail!("NumPy's type `|O` holds Python objects; save `*jax.tree.leaves(tree)`")
-            }
-            _ => bail!("NumPy's type `{descriptor}` is not an element type of HLO"),
+            _ => return Err(unsupported(descriptor, code)),
         };
         let shape = ArrayShape::new(element_type, &header.shape);
         shape.check_limits()?;
@@ -114,7 +138,7 @@ impl Description {
             storage = Arc::new(self.reordered(&storage.bytes()[range.clone()])?);
             range = 0..range.len();
         }
-        NamedArray::new(name, self.shape, self.is_raw, storage, range)
+        NamedArray::new(name, Order::Chosen, self.shape, self.is_raw, storage, range)
     }
 
     /// The same elements, row-major and little-endian.
@@ -182,33 +206,45 @@ pub(super) fn read_npz(file: &[u8]) -> Result<Vec<NamedArray>> {
             );
             description.into_array(Some(name.clone()), Arc::new(storage), 0..size)
         });
-        array.map_err(|error| error.context(format_args!("`{name}`")))
+        array.or_else(|error| match error.kind() {
+            ErrorKind::Unimplemented => {
+                Ok(NamedArray::unreadable(name, Order::Chosen, error.message()))
+            }
+            _ => Err(error.context(format_args!("`{name}`"))),
+        })
     });
     arrays.collect()
 }
 
-/// Writes an uncompressed `.npz` archive whose entries are `arr_0`, `arr_1` and so on.
-pub fn write_npz(writer: impl Write + Seek, arrays: &[&ArrayLiteral]) -> Result<()> {
-    fn failed(error: impl Display) -> Error {
-        Error::invalid_argument(format!("cannot write the archive: {error}"))
-    }
+fn unwritable(error: impl Display) -> Error {
+    Error::invalid_argument(format!("cannot write the NumPy file: {error}"))
+}
+
+pub(super) fn write_npy(mut writer: impl Write, array: &ArrayLiteral) -> Result<()> {
+    let element_type = array.element_type();
+    // Even `f8e5m2` is raw, since NumPy cannot load the `<f1` that it saves.
+    let descriptor = match type_code(element_type) {
+        Some(code) if element_type.byte_size() > 1 => format!("'<{code}'"),
+        Some(code) => format!("'|{code}'"),
+        None => format!("'|V{}'", element_type.byte_size()),
+    };
+    let type_descriptor = descriptor.parse().map_err(unwritable)?;
+    let header = Header { type_descriptor, layout: Layout::Standard, shape: array.dims().into() };
+    writer.write_all(&header.to_bytes().map_err(unwritable)?).map_err(io_error)?;
+    writer.write_all(array.bytes()).map_err(io_error)
+}
+
+pub(super) fn write_archive(
+    writer: impl Write + Seek,
+    arrays: &[(&str, &ArrayLiteral)],
+) -> Result<()> {
     let mut archive = ZipWriter::new(writer);
-    for (index, array) in arrays.iter().enumerate() {
-        let (element_type, bytes) = (array.element_type(), array.bytes());
-        let descriptor = match type_code(element_type) {
-            Some(code) if element_type.byte_size() > 1 => format!("'<{code}'"),
-            Some(code) => format!("'|{code}'"),
-            None => format!("'|V{}'", element_type.byte_size()),
-        };
-        let type_descriptor = descriptor.parse().map_err(failed)?;
-        let header =
-            Header { type_descriptor, layout: Layout::Standard, shape: array.dims().into() };
+    for (name, array) in arrays {
         let options = SimpleFileOptions::default()
             .compression_method(CompressionMethod::Stored)
-            .large_file(bytes.len() >= 1 << 31);
-        archive.start_file(format!("arr_{index}.npy"), options).map_err(failed)?;
-        header.write(&mut archive).map_err(failed)?;
-        archive.write_all(bytes).map_err(failed)?;
+            .large_file(array.bytes().len() >= 1 << 31);
+        archive.start_file(format!("{name}.npy"), options).map_err(unwritable)?;
+        write_npy(&mut archive, array)?;
     }
-    archive.finish().map_err(failed)?.flush().map_err(io_error)
+    archive.finish().map(drop).map_err(unwritable)
 }

@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::process::Command;
 
-use hlojit::arrays;
+use hlojit::arrays::{self, Format};
 use tempfile::TempDir;
 
 use super::*;
@@ -30,6 +30,18 @@ impl Folder {
 
     fn path(&self, name: &str) -> std::path::PathBuf {
         self.0.path().join(name)
+    }
+
+    fn save(&self, name: &str, format: Format, arrays: &[(&str, &ArrayLiteral)]) {
+        format.write(File::create(self.path(name)).unwrap(), arrays).unwrap();
+    }
+
+    /// The names of the folder's files, hidden ones included.
+    fn listing(&self) -> Vec<String> {
+        let names = self.0.path().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        let mut names = Vec::from_iter(names.map(|name| name.into_string().unwrap()));
+        names.sort();
+        names
     }
 
     fn hlojit(&self, line: &str) -> Outcome {
@@ -258,7 +270,6 @@ fn ordinary_mistakes_are_named() {
     let folder = Folder::new(NEGATE);
     folder.fails("run args.npz module.hlo", "the module must come first");
     folder.fails("run module.hlo", "or --random");
-    assert!(folder.hlojit("run module.hlo args.npz --out r.npy").stderr.contains(".npz archive"));
     let unmarked = NEGATE.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (contents, words) in [
         (format!("WARNING: no GPU\n{NEGATE}").into_bytes(), "1:1: expected a module"),
@@ -334,5 +345,233 @@ fn a_text_may_end_with_ctrl_z() {
     for padding in [0, 600] {
         fs::write(folder.path("module.hlo"), format!("{NEGATE}{:padding$}\r\n\x1a", "")).unwrap();
         assert_eq!(folder.succeeds("run module.hlo args.npz"), clean);
+    }
+}
+
+const SUBTRACT: &str = "ENTRY main {
+  Arg_0 = s32[] parameter(0)
+  Arg_1 = s32[] parameter(1)
+  ROOT left = subtract(Arg_0, Arg_1)
+}";
+
+/// A `.safetensors` file with a string, `note`, and the `s32` scalar `Arg_1`.
+fn with_a_string(note: &str) -> Vec<u8> {
+    let header = format!(
+        r#"{{"Arg_1":{{"dtype":"I32","shape":[],"data_offsets":[0,4]}},
+            "{note}":{{"dtype":"STRING","shape":[],"data_offsets":[4,6]}}}}"#
+    );
+    [&(header.len() as u64).to_le_bytes(), header.as_bytes(), b"\x01\0\0\0hi"].concat()
+}
+
+#[test]
+fn names_that_match_nothing_bind_only_in_an_order_that_the_user_gave() {
+    let folder = Folder::new(SUBTRACT);
+    let [total, spent] = [10, 1].map(ArrayLiteral::scalar::<i32>);
+    let both = [("total", &total), ("spent", &spent)];
+    folder.save("both.npz", Format::Npz, &both);
+    folder.save("keyword.npz", Format::Npz, &[("spent", &spent), ("arr_0", &total)]);
+    folder.save(
+        "extra.npz",
+        Format::Npz,
+        &[("step", &total), ("arr_0", &total), ("arr_1", &spent)],
+    );
+    folder.save(
+        "numbered.safetensors",
+        Format::Safetensors,
+        &[("arr_1", &spent), ("arr_0", &total)],
+    );
+    for file in ["both.npz", "keyword.npz", "extra.npz", "numbered.safetensors"] {
+        assert_eq!(folder.succeeds(&format!("run module.hlo {file}")), "result: s32[]\n9\n");
+    }
+    folder.save("both.safetensors", Format::Safetensors, &both);
+    folder.fails("run module.hlo both.safetensors", "`Arg_0`, `Arg_1`");
+    folder.fails("run module.hlo both.safetensors", "way to bind `total`, `spent`");
+    folder.save("one.safetensors", Format::Safetensors, &both[..1]);
+    folder.fails("run module.hlo one.safetensors --random", "way to bind `total`");
+}
+
+#[test]
+fn safetensors_bind_by_shape_and_type_where_those_leave_one_choice() {
+    let counting = |dims: &[usize]| {
+        ArrayLiteral::from_slice(dims, &Vec::from_iter(0..dims.iter().product::<usize>() as i32))
+            .unwrap()
+    };
+    let folder = Folder::new(
+        "ENTRY main { p = s32[<=4] parameter(0)  q = f32[4] parameter(1)  r = s32[<=2] parameter(2)
+           ROOT t = tuple(p, q, r) }",
+    );
+    let (short, long, spare) = (counting(&[1]), counting(&[3]), counting(&[]));
+    folder.save(
+        "w.safetensors",
+        Format::Safetensors,
+        &[("a", &short), ("b", &long), ("c", &spare)],
+    );
+    assert_eq!(
+        folder.succeeds("run module.hlo args.npz w.safetensors"),
+        "result[0]: s32[3]\n[0 1 2]\nresult[1]: f32[4]\n[1.0 2.0 3.0 4.5]\nresult[2]: s32[1]\n[0]\n"
+    );
+    folder.save("w.safetensors", Format::Safetensors, &[("a", &long), ("b", &long)]);
+    folder.fails("run module.hlo args.npz w.safetensors", "way to bind `a`, `b`");
+
+    let folder = Folder::new(
+        "func.func @main(%x: tensor<?x3xi32>, %y: tensor<?xi32>) {
+            return %x, %y : tensor<?x3xi32>, tensor<?xi32>
+        }",
+    );
+    let (rows, matrices) = (counting(&[2, 5]), counting(&[2, 4, 3]));
+    folder.save("w.safetensors", Format::Safetensors, &[("a", &rows), ("b", &matrices)]);
+    let printed = folder.succeeds("run module.hlo w.safetensors --replicas 2");
+    assert!(printed.contains("[0]: s32[2,4,3]") && printed.contains("[1]: s32[2,5]"), "{printed}");
+}
+
+#[test]
+fn a_string_in_a_file_matters_only_to_a_parameter_that_needs_it() {
+    let folder = Folder::new(SUBTRACT);
+    folder.save("x.npy", Format::Npy, &[("", &ArrayLiteral::scalar(10))]);
+    fs::write(folder.path("shard.safetensors"), with_a_string("note")).unwrap();
+    let index = r#"{"weight_map": {"note": "shard.safetensors", "Arg_1": "shard.safetensors"}}"#;
+    fs::write(folder.path("model.safetensors.index.json"), index).unwrap();
+    for file in ["shard.safetensors", "model.safetensors.index.json"] {
+        assert_eq!(folder.succeeds(&format!("run module.hlo {file} x.npy")), "result: s32[]\n9\n");
+    }
+    fs::write(folder.path("needed.safetensors"), with_a_string("Arg_0")).unwrap();
+    folder.fails("run module.hlo needed.safetensors", "cannot read the entry `Arg_0`");
+
+    // Where names match nothing, the string is passed over, but never if it may be an argument.
+    let mut archive = zip::ZipWriter::new(File::create(folder.path("first.npz")).unwrap());
+    for (name, contents) in [("note", b"hi".into()), ("x", fs::read(folder.path("x.npy")).unwrap())]
+    {
+        archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+        std::io::Write::write_all(&mut archive, &contents).unwrap();
+    }
+    archive.finish().unwrap();
+    assert_eq!(folder.succeeds("run module.hlo first.npz x.npy"), "result: s32[]\n0\n");
+    folder.fails("run module.hlo first.npz --random", "(Arg_0): cannot read the entry `note`");
+}
+
+const OUTFEED: &str = "HloModule fed
+ENTRY main {
+  x = u32[] replica-id()
+  y = f32[] constant(2.5)
+  start = token[] after-all()
+  next = token[] outfeed(tuple(x, y), start)
+  end = token[] outfeed(add(x, x), next)
+  ROOT z = negate(y)
+}";
+
+#[test]
+fn the_outfeed_follows_the_result() {
+    let folder = Folder::new(OUTFEED);
+    let printed = folder.succeeds("run module.hlo --dump-to . --dump-snapshots");
+    let outfeed = "outfeed_0: u32[]\n0\noutfeed_1: f32[]\n2.5\noutfeed_2: u32[]\n0\n";
+    assert_eq!(printed, format!("result: f32[]\n-2.5\n{outfeed}"));
+    let replayed = folder.succeeds("replay module_0000.fed.execution_0000.hlo_snapshot.pb");
+    assert_eq!(replayed, printed);
+    for name in ["out.npz", "out.safetensors"] {
+        folder.succeeds(&format!("run module.hlo --replicas 3 --out {name}"));
+        let saved = arrays::read(folder.path(name)).unwrap();
+        let listed = "[arr_0: f32[3], outfeed_0: u32[3], outfeed_1: f32[3], outfeed_2: u32[3]]";
+        assert_eq!(format!("{saved:?}"), listed);
+        let last = saved[3].to_literal(hlojit::ElementType::U32).unwrap();
+        assert_eq!(last.as_slice::<u32>().unwrap(), [0, 2, 4]);
+    }
+    folder.fails("run module.hlo --out out.npy", "no room for the outfeed");
+
+    let uneven = Folder::new(
+        "quiet { t = token[] parameter(0) }
+         loud { t = token[] parameter(0)  x = s32[] constant(1)  ROOT u = token[] outfeed(x, t) }
+         ENTRY main { t = token[] after-all()  id = u32[] replica-id()  i = s32[] convert(id)
+           u = token[] conditional(i, t, t), branch_computations={quiet, loud}  ROOT r = negate(i) }",
+    );
+    uneven.fails("run module.hlo --replicas 2", "nothing on device 0, and s32[] on device 1");
+}
+
+#[test]
+fn the_result_has_the_format_that_its_name_says() {
+    let folder = Folder::new(NEGATE);
+    for (name, opening) in [
+        ("r.npy", &b"\x93NUMPY"[..]),
+        ("R.NPY", b"\x93NUMPY"),
+        ("r", b"PK"),
+        ("r.safetensors", b"@\0"),
+    ] {
+        folder.succeeds(&format!("run module.hlo args.npz --out {name}"));
+        assert!(fs::read(folder.path(name)).unwrap().starts_with(opening), "{name}");
+        let printed = folder.succeeds(&format!("run module.hlo {name}"));
+        assert_eq!(printed, "result: f32[4]\n[1.0 2.0 3.0 4.5]\n");
+    }
+}
+
+#[test]
+fn a_result_that_cannot_be_saved_is_refused_before_the_run() {
+    // A run would fail with another message.
+    let folder = Folder::new(
+        "ENTRY e { t = token[] after-all()  ROOT i = ((f32[], c128[]), token[]) infeed(t) }",
+    );
+    folder.fails("run module.hlo --out r.npy", "one array, not 2; use .npz");
+    folder.fails("run module.hlo --out r.safetensors", "cannot hold c128");
+    folder.fails("run module.hlo --out r.csv", "not .csv");
+    folder.fails("run module.hlo --out new/", "is a directory");
+    folder.fails(&format!("run module.hlo --out {}.npz", "r".repeat(300)), "cannot write rrr");
+    if cfg!(target_os = "linux") {
+        // Not even root can make a file here.
+        folder.fails("run module.hlo --out /proc/r.npz", "cannot write /proc/r.npz");
+    }
+    assert_eq!(folder.listing(), ["args.npz", "module.hlo"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_write_that_runs_out_of_room_gives_one_message_and_keeps_the_old_file() {
+    let folder = Folder::new("ENTRY e { ROOT x = s32[99999] iota(), iota_dimension=0 }");
+    for name in ["r.npz", "r.npy", "r.safetensors"] {
+        fs::write(folder.path(name), "old").unwrap();
+        let script = format!("ulimit -f 8; exec \"$0\" run module.hlo --out {name}");
+        let mut command = Command::new("sh");
+        command.args(["-c", &script, env!("CARGO_BIN_EXE_hlojit")]).current_dir(&folder.0);
+        let output = command.output().unwrap();
+        let cause = std::io::Error::from_raw_os_error(libc::EFBIG);
+        let message = format!("error: cannot write {name}: {cause}\n");
+        assert_eq!(String::from_utf8_lossy(&output.stderr), message);
+        assert_eq!(output.status.code(), Some(1));
+        assert_eq!(fs::read(folder.path(name)).unwrap(), b"old");
+    }
+    assert_eq!(folder.listing(), ["args.npz", "module.hlo", "r.npy", "r.npz", "r.safetensors"]);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_signal_while_saving_leaves_no_partial_file() {
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+    let folder = Folder::new("ENTRY e { ROOT x = s32[16000000] iota(), iota_dimension=0 }");
+    let is_partial = |name: &String| {
+        name.starts_with('.') && fs::metadata(folder.path(name)).is_ok_and(|file| file.len() > 0)
+    };
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        fs::write(folder.path("r.npz"), "old").unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_hlojit"));
+        command.args("run module.hlo --out r.npz".split(' ')).current_dir(&folder.0);
+        // SAFETY: `signal` is async-signal-safe. A test in the background inherits an ignored SIGINT.
+        unsafe {
+            command.pre_exec(move || {
+                libc::signal(signal, libc::SIG_DFL);
+                Ok(())
+            })
+        };
+        let mut child = command.spawn().unwrap();
+        while child.try_wait().unwrap().is_none() {
+            if folder.listing().iter().any(is_partial) {
+                // SAFETY: the child has not been waited for, so the id is still its own.
+                unsafe { libc::kill(child.id() as i32, signal) };
+                break;
+            }
+        }
+        // On a busy machine the command may have finished first, and then its file is whole.
+        let status = child.wait().unwrap();
+        assert!(status.success() || status.signal() == Some(signal), "{status}");
+        assert_eq!(folder.listing(), ["args.npz", "module.hlo", "r.npz"]);
+        let is_old = fs::read(folder.path("r.npz")).unwrap() == b"old";
+        assert!(is_old || arrays::read(folder.path("r.npz")).is_ok());
     }
 }
