@@ -10,12 +10,13 @@ use super::{Executable, Signature, choose_rng_seed, jit};
 use crate::context::{BackendKind, CompileOptions, RngState, Stopwatch};
 use crate::device::{ShapedBuffer, shared_pool};
 use crate::error::{Error, Result};
-use crate::hlo::HloModule;
+use crate::hlo::{HloModule, stack};
 use crate::shape::ArrayShape;
 
 /// Compiles a module for the back end that `options` choose.
 pub fn compile(mut module: HloModule, options: &CompileOptions) -> Result<Arc<dyn Executable>> {
-    catch_panic("compilation", || {
+    let depth = module.depth();
+    let compile = || {
         let stopwatch = Stopwatch::start();
         // A wrong HLOJIT_ISA is an error on both back ends.
         options.instruction_set()?;
@@ -43,7 +44,8 @@ pub fn compile(mut module: HloModule, options: &CompileOptions) -> Result<Arc<dy
                 finish(program, needs, options)
             }
         }
-    })
+    };
+    catch_panic("compilation", || stack::with_room_for(depth, compile))
 }
 
 /// The last step on either back end.

@@ -6,7 +6,7 @@ use super::program::catch_panic;
 use crate::context::{CompileOptions, Stopwatch};
 use crate::error::Result;
 use crate::formats::graphviz::Graph;
-use crate::hlo::HloModule;
+use crate::hlo::{HloModule, stack};
 use crate::lower::Lowered;
 use crate::plan::Listing;
 
@@ -32,7 +32,8 @@ pub enum Stage {
 
 /// Compiles a module as far as `stage`, and describes it there.
 pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) -> Result<String> {
-    catch_panic("compilation", || {
+    let depth = module.depth();
+    let describe = || {
         let signature = Signature::of(&module);
         match stage {
             Stage::Signature => return Ok(signature.to_string()),
@@ -51,7 +52,8 @@ pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) ->
             Stage::Clif => Ok(lowered.program.ir_text()),
             _ => lowered.program.assembly_text(),
         }
-    })
+    };
+    catch_panic("compilation", || stack::with_room_for(depth, describe))
 }
 
 #[cfg(test)]

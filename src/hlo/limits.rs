@@ -1,4 +1,4 @@
-//! The limits on a module, which keep every walk over it short and within a 2 MB stack.
+//! The limits on a module, which keep every walk over it short and its recursion bounded.
 
 use crate::error::{Error, Result};
 use crate::shape::{ArrayShape, Shape};
@@ -6,8 +6,12 @@ use crate::shape::{ArrayShape, Shape};
 /// The depth of tuples in a shape, and of operands, computations and attributes nested in text.
 pub(crate) const MAX_NESTING: usize = 64;
 
-/// The longest chain of computations that call one another.
-pub(crate) const MAX_CALL_DEPTH: usize = 128;
+/// The most calls and fusions on any path from the entry.
+pub(crate) const MAX_CALL_DEPTH: usize = 256;
+
+/// The most loops, branches, reducers and other applied computations on any path from the entry.
+/// They count apart from calls, since JAX wraps the body of each `scan` in one.
+pub(crate) const MAX_REGION_DEPTH: usize = 256;
 
 /// The arrays, tokens and tuples in all of a module's shapes together. Tuples share their elements,
 /// so a few lines of text can describe an exponentially large one.
@@ -28,6 +32,44 @@ pub(super) fn check_device_counts(replicas: usize, partitions: usize) -> Result<
 #[cold]
 pub(crate) fn too_deep(what: &str, limit: usize) -> Error {
     Error::resource_exhausted(format!("{what} are nested too deeply; the limit is {limit}"))
+}
+
+/// How many calls, and how many other regions, lie around a computation or below it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Depth {
+    pub(crate) calls: usize,
+    pub(crate) regions: usize,
+}
+
+impl Depth {
+    pub(crate) const CALL: Self = Self { calls: 1, regions: 0 };
+    pub(crate) const REGION: Self = Self { calls: 0, regions: 1 };
+
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self { calls: self.calls + other.calls, regions: self.regions + other.regions }
+    }
+
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self { calls: self.calls.max(other.calls), regions: self.regions.max(other.regions) }
+    }
+
+    pub(crate) fn levels(self) -> usize {
+        self.calls + self.regions
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        if self.calls > MAX_CALL_DEPTH {
+            return Err(too_deep("calls, which may not be recursive,", MAX_CALL_DEPTH));
+        }
+        check_region_depth(self.regions)
+    }
+}
+
+pub(crate) fn check_region_depth(regions: usize) -> Result<()> {
+    if regions > MAX_REGION_DEPTH {
+        return Err(too_deep("regions (loops, conditionals and reducers)", MAX_REGION_DEPTH));
+    }
+    Ok(())
 }
 
 /// Checks the shapes of one module against the limits.

@@ -9,6 +9,7 @@ pub(crate) mod infer;
 pub(crate) mod limits;
 mod module;
 mod op;
+pub(crate) mod stack;
 mod verify;
 mod work;
 
@@ -21,5 +22,5 @@ pub use elementwise::{BinaryOp, Direction, UnaryOp};
 pub use module::HloModule;
 pub(crate) use module::{Alias, ComputationId, RngSeed};
 pub(crate) use op::Op;
-pub(crate) use verify::{Fault, verify, verify_whole};
+pub(crate) use verify::{Fault, verify, verify_rewritten, verify_whole};
 pub(crate) use work::Work;

@@ -141,6 +141,17 @@ impl HloModule {
         order
     }
 
+    /// The most regions and calls, together, on any path from the entry.
+    pub(crate) fn depth(&self) -> usize {
+        let mut depths = vec![0; self.computations.len()];
+        for id in self.post_order() {
+            let callees = self[id].instructions.iter().flat_map(|item| item.op.callees());
+            depths[id.index()] =
+                callees.map(|callee| 1 + depths[callee.index()]).max().unwrap_or(0);
+        }
+        depths[self.entry.index()]
+    }
+
     /// For each reachable computation, whether it or anything that it calls has a side effect.
     pub(crate) fn side_effects(&self) -> Vec<bool> {
         let mut effects = vec![false; self.computations.len()];

@@ -3,7 +3,7 @@
 //! In every computation that the entry reaches:
 //! - operands come before their users, and the root and all callees exist;
 //! - parameters are numbered from 0 with no gap, and `Computation::parameters` lists them;
-//! - no computation calls itself, however indirectly, and calls nest at most `MAX_CALL_DEPTH` deep;
+//! - no computation calls itself, however indirectly, and calls and regions nest within `hlo::limits`;
 //! - every shape is within `hlo::limits` and `ArrayShape::check_limits`, and the bound of a dynamic
 //!   dimension fits an `s32`;
 //! - every instruction has the shape that `infer_shape` gives, layouts and dynamic flags aside. So
@@ -19,20 +19,25 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::infer::infer_shape;
-use super::limits::{MAX_CALL_DEPTH, ShapeBudget, check_device_counts, too_deep};
-use super::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
+use super::limits::{Depth, ShapeBudget, check_device_counts};
+use super::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op, stack};
 use crate::error::{Error, Result, bail, ensure};
 use crate::shape::{ArrayShape, Shape};
 
 /// Checks the computations that the entry reaches. Passes may leave others stale.
 pub(crate) fn verify(module: &HloModule) -> Result<()> {
-    check(module, [module.entry]).map_err(|fault| fault.into_error(module))
+    check(module, [module.entry], Depth::check).map_err(|fault| fault.into_error(module))
+}
+
+/// Like [`verify`], after passes, whose loops and fusions may nest a little past the limits.
+pub(crate) fn verify_rewritten(module: &HloModule) -> Result<()> {
+    check(module, [module.entry], |_| Ok(())).map_err(|fault| fault.into_error(module))
 }
 
 /// Checks every computation, as a reader must, and says where the fault is.
 pub(crate) fn verify_whole(module: &HloModule) -> Result<(), Fault> {
     let all = (0..module.computations.len()).map(ComputationId::new);
-    check(module, all.chain([module.entry]))
+    check(module, all.chain([module.entry]), Depth::check)
 }
 
 pub(crate) struct Fault {
@@ -56,14 +61,19 @@ impl From<Error> for Fault {
     }
 }
 
-fn check(module: &HloModule, roots: impl IntoIterator<Item = ComputationId>) -> Result<(), Fault> {
+fn check(
+    module: &HloModule,
+    roots: impl IntoIterator<Item = ComputationId>,
+    check_depth: fn(Depth) -> Result<()>,
+) -> Result<(), Fault> {
     let mut verifier = Verifier {
         module,
         states: vec![State::Unseen; module.computations.len()],
         shapes: ShapeBudget::default(),
+        check_depth,
     };
     for root in roots {
-        verifier.height(root, 0)?;
+        verifier.height(root, Depth::default())?;
     }
     Ok(check_header(module)?)
 }
@@ -72,40 +82,44 @@ fn check(module: &HloModule, roots: impl IntoIterator<Item = ComputationId>) -> 
 enum State {
     Unseen,
     Open,
-    /// The longest chain of calls from here, this computation included.
-    Verified(usize),
+    /// How deeply calls and regions nest below it.
+    Verified(Depth),
 }
 
 struct Verifier<'a> {
     module: &'a HloModule,
     states: Vec<State>,
     shapes: ShapeBudget,
+    check_depth: fn(Depth) -> Result<()>,
 }
 
 impl Verifier<'_> {
-    /// Verifies a computation that is `depth` calls down, after its callees.
-    fn height(&mut self, id: ComputationId, depth: usize) -> Result<usize, Fault> {
+    /// Verifies a computation that is `depth` down, after its callees.
+    fn height(&mut self, id: ComputationId, depth: Depth) -> Result<Depth, Fault> {
         let invalid = |message| Err(Error::invalid_argument(message).into());
         match self.states.get(id.index()) {
             None => return invalid(format!("computation {} does not exist", id.index())),
             Some(State::Open) => {
                 return invalid(format!("`{}` is recursive", self.module[id].name));
             }
-            Some(&State::Verified(height)) if depth + height <= MAX_CALL_DEPTH => {
+            Some(&State::Verified(height)) => {
+                (self.check_depth)(depth.plus(height))?;
                 return Ok(height);
             }
-            Some(State::Unseen) if depth < MAX_CALL_DEPTH => {}
-            Some(_) => return Err(too_deep("calls", MAX_CALL_DEPTH).into()),
+            Some(State::Unseen) => (self.check_depth)(depth)?,
         }
         self.states[id.index()] = State::Open;
         let computation = &self.module[id];
-        let mut height = 1;
+        let mut height = Depth::default();
         for (position, instruction) in computation.iter() {
             let place = Some((id, position));
+            let is_call = matches!(instruction.op, Op::Call { .. } | Op::Fusion { .. });
+            let step = if is_call { Depth::CALL } else { Depth::REGION };
             for callee in instruction.op.callees() {
-                let below = self.height(callee, depth + 1);
-                height =
-                    height.max(1 + below.map_err(|f| Fault { place: f.place.or(place), ..f })?);
+                let below =
+                    stack::descend(depth.levels(), || self.height(callee, depth.plus(step)));
+                let below = below.map_err(|f| Fault { place: f.place.or(place), ..f })?;
+                height = height.max(below.plus(step));
             }
             self.instruction(computation, position).map_err(|error| Fault { place, error })?;
         }

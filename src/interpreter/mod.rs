@@ -34,7 +34,7 @@ use self::effects::CallTargets;
 use self::evaluator::{Environment, Evaluator, Run};
 use crate::context::{CustomCalls, RunContext};
 use crate::error::{Error, Result};
-use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
+use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op, stack};
 use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::Shape;
 
@@ -63,6 +63,7 @@ pub(crate) trait Probe {
 /// A verified module, ready to be evaluated any number of times, from any thread.
 pub(crate) struct Interpreter {
     module: HloModule,
+    depth: usize,
     side_effects: Vec<bool>,
     targets: CallTargets,
 }
@@ -71,7 +72,7 @@ impl Interpreter {
     /// Fails if the module calls a target that `custom_calls` does not know.
     pub(crate) fn new(module: HloModule, custom_calls: &CustomCalls) -> Result<Self> {
         let targets = CallTargets::resolve(&module, custom_calls)?;
-        Ok(Self { side_effects: module.side_effects(), targets, module })
+        Ok(Self { depth: module.depth(), side_effects: module.side_effects(), targets, module })
     }
 
     /// The most bytes that the values of a run take at once.
@@ -103,8 +104,9 @@ impl Interpreter {
             workers: context.workers,
             run: Some(run),
         };
+        let mut evaluator = Evaluator::new(environment).with_probe(probe);
         let result =
-            Evaluator::new(environment).with_probe(probe).call(self.module.entry, arguments)?;
+            stack::with_room_for(self.depth, || evaluator.call(self.module.entry, arguments))?;
         dynamic::conform(result, self.module.entry().result_shape())
     }
 }

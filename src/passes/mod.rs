@@ -46,7 +46,7 @@ pub(crate) use reducers::{commutative_operation, identity_of};
 
 use crate::context::CustomCalls;
 use crate::error::{Error, ErrorKind, Result};
-use crate::hlo::{ComputationId, HloModule, verify};
+use crate::hlo::{ComputationId, HloModule, verify_rewritten};
 
 /// Sees the module after each pass that changed it, with the name of the pass.
 pub(crate) type Observer<'a> = &'a dyn Fn(&str, &HloModule);
@@ -143,7 +143,7 @@ fn run_passes(
             observer(name, module);
         }
         if options.verify {
-            verify(module).map_err(|error| blame(name, &error))?;
+            verify_rewritten(module).map_err(|error| blame(name, &error))?;
         }
     }
     Ok(())

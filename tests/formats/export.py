@@ -37,3 +37,20 @@ text = Path("collectives.mlir").read_text()
 for name, version in [("oldest", "1.0.0"), ("newest", stablehlo.get_current_version())]:
     artifact = stablehlo.serialize_portable_artifact_str(text, version)
     Path(f"collectives_{name}.mlirbc").write_bytes(artifact)
+
+
+def deep_branches(depth: int) -> str:
+    """Branches inside one another, whose locations are call sites that nest four times as deeply."""
+    lines = ['#site0 = loc("deep.py":7:1)']
+    lines += [f"#site{n + 1} = loc(callsite(#site{n} at #site0))" for n in range(4 * depth)]
+    lines += ["func.func @main(%x: tensor<i32>) -> tensor<i32> {"]
+    lines += [f'%y{n} = "stablehlo.case"(%x) ({{' for n in range(depth)]
+    lines += [f"%y{depth} = stablehlo.add %x, %x : tensor<i32> loc(#site{4 * depth})"]
+    for n in reversed(range(depth)):
+        lines += [f"stablehlo.return %y{n + 1} : tensor<i32> }}) : (tensor<i32>) -> tensor<i32>"]
+    return "\n".join([*lines, "return %y0 : tensor<i32> }"])
+
+
+for depth in [256, 257]:
+    artifact = stablehlo.serialize_portable_artifact_str(deep_branches(depth), "1.0.0")
+    Path(f"branches_{depth}.mlirbc").write_bytes(artifact)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hlojit::{
     ArrayLiteral, CancellationToken, CompileOptions, CustomCalls, ErrorKind, HloModule, HloRunner,
-    Literal, Result, RunOptions, compile,
+    Literal, Result, RunOptions, Stage, compile, inspect,
 };
 
 use crate::support::interpreter;
@@ -50,6 +50,66 @@ fn chain(depth: usize, call: &str) -> String {
     ))
 }
 
+const TOO_MANY_REGIONS: &str =
+    "regions (loops, conditionals and reducers) are nested too deeply; the limit is 256";
+
+/// An else-if chain that finds the least bound above its argument, with locations as JAX writes them.
+fn nested_branches(depth: usize) -> String {
+    let mut text = "func.func @main(%x: tensor<i32>) -> tensor<i32> {\n".to_owned();
+    for n in 0..depth {
+        writeln!(
+            text,
+            "%bound{n} = stablehlo.constant dense<{n}> : tensor<i32>
+             %below{n} = stablehlo.compare LT, %x, %bound{n} : (tensor<i32>, tensor<i32>) -> tensor<i1>
+             %y{n} = \"stablehlo.if\"(%below{n}) ({{ stablehlo.return %bound{n} : tensor<i32> }}, {{"
+        )
+        .unwrap();
+    }
+    let sites = 4 * depth;
+    writeln!(text, "%y{depth} = stablehlo.add %x, %x : tensor<i32> loc(#site{sites})").unwrap();
+    for n in (1..=depth).rev() {
+        writeln!(text, "stablehlo.return %y{n} : tensor<i32> }}) : (tensor<i1>) -> tensor<i32>")
+            .unwrap();
+    }
+    text += "return %y0 : tensor<i32> }\n#site0 = loc(\"deep.py\":7:1)\n";
+    for n in 0..sites {
+        writeln!(text, "#site{} = loc(callsite(#site{n} at #site0))", n + 1).unwrap();
+    }
+    text
+}
+
+/// Loops that each call a function with the next, as `lax.scan` does. The innermost adds 1, and each
+/// goes on while its value is below 5.
+fn nested_loops(depth: usize) -> String {
+    let mut text = String::new();
+    for n in 0..depth {
+        let name = if n == 0 { "main".to_owned() } else { format!("f{n}") };
+        writeln!(
+            text,
+            "func.func @{name}(%x: tensor<i32>) -> tensor<i32> {{
+               %y = stablehlo.while(%i = %x) : tensor<i32> cond {{
+                 %end = stablehlo.constant dense<5> : tensor<i32>
+                 %go = stablehlo.compare LT, %i, %end : (tensor<i32>, tensor<i32>) -> tensor<i1>
+                 stablehlo.return %go : tensor<i1>
+               }} do {{
+                 %next = func.call @f{}(%i) : (tensor<i32>) -> tensor<i32>
+                 stablehlo.return %next : tensor<i32>
+               }}
+               return %y : tensor<i32>
+             }}",
+            n + 1
+        )
+        .unwrap();
+    }
+    text + &format!(
+        "func.func @f{depth}(%x: tensor<i32>) -> tensor<i32> {{
+           %one = stablehlo.constant dense<1> : tensor<i32>
+           %y = stablehlo.add %x, %one : tensor<i32>
+           return %y : tensor<i32>
+         }}"
+    )
+}
+
 /// Each input, with words that its error must hold.
 fn malformed() -> Vec<(Vec<u8>, &'static str)> {
     let vector = "x = f32[4] constant({1, 2, 3, 4})";
@@ -82,10 +142,18 @@ fn malformed() -> Vec<(Vec<u8>, &'static str)> {
         ),
         (entry(&format!("ROOT x = {}", "(".repeat(200_000))), "limit is 64"),
         (with_vector(&"f32[4] negate(".repeat(200_000)), "limit is 64"),
-        (chain(200, "call(x), to_apply=NEXT"), "limit is 128"),
+        (
+            chain(257, "call(x), to_apply=NEXT"),
+            "recursive, are nested too deeply; the limit is 256",
+        ),
+        (chain(258, "map(x), dimensions={}, to_apply=NEXT"), TOO_MANY_REGIONS),
+        (nested_loops(257), TOO_MANY_REGIONS),
+        (nested_branches(257), TOO_MANY_REGIONS),
     ];
     let noise = (0..4096u32).map(|index| (index.wrapping_mul(2_654_435_761) >> 13) as u8).collect();
-    texts.into_iter().map(|(text, words)| (text.into_bytes(), words)).chain([(noise, "")]).collect()
+    let bytecode = include_bytes!("../formats/branches_257.mlirbc").to_vec();
+    let texts = texts.into_iter().map(|(text, words)| (text.into_bytes(), words));
+    texts.chain([(noise, ""), (bytecode, TOO_MANY_REGIONS)]).collect()
 }
 
 const FOUR_TERABYTES: &str = "ROOT x = f32[1000000,1000000] iota(), iota_dimension=0";
@@ -146,9 +214,9 @@ fn input_at_the_limits_runs_on_a_small_stack() {
         numbered(64, &|n| format!("v{} = get-tuple-element(v{}), index=0; ", 64 + n, 63 + n));
     let ones = ["1"; 64].join(",");
     let texts = [
-        chain(126, "call(x), to_apply=NEXT"),
-        chain(126, "conditional(x, x, x), branch_computations={f0, NEXT}"),
-        chain(126, "map(x), dimensions={}, to_apply=NEXT"),
+        chain(256, "call(x), to_apply=NEXT"),
+        chain(257, "conditional(x, x, x), branch_computations={f0, NEXT}"),
+        chain(257, "map(x), dimensions={}, to_apply=NEXT"),
         entry(&format!("v0 = s32[] constant(42); {long}")),
         entry(&format!("v0 = s32[] constant(42); {wrapped}{unwrapped}")),
         entry(&format!(
@@ -158,6 +226,37 @@ fn input_at_the_limits_runs_on_a_small_stack() {
     for (text, options) in texts.iter().flat_map(|text| backends().map(|options| (text, options))) {
         assert_eq!(run(text.as_bytes(), options).unwrap(), ArrayLiteral::scalar(42).into());
     }
+}
+
+#[test]
+fn regions_and_calls_at_the_limits_run_on_a_small_stack() {
+    let (branches, loops) = (nested_branches(256), nested_loops(256));
+    let bytecode = &include_bytes!("../formats/branches_256.mlirbc")[..];
+    let cases = [(branches.as_bytes(), 300, 600), (loops.as_bytes(), 2, 5), (bytecode, 21, 42)];
+    for (bytes, argument, expected) in cases {
+        on_a_small_stack(|| {
+            let module = HloModule::from_bytes(bytes, "deep").unwrap();
+            let text = module.to_string();
+            assert_eq!(text.contains("deep.py"), bytes != loops.as_bytes());
+            let from_text = HloModule::parse(&text).unwrap();
+            let from_proto = HloModule::from_bytes(&module.to_proto(), "deep.pb").unwrap();
+            for (module, options) in [from_text, from_proto].into_iter().zip(backends()) {
+                let arguments = [ArrayLiteral::scalar(argument).into()];
+                let result = HloRunner::new(options).execute(module, &arguments).unwrap();
+                assert_eq!(result, ArrayLiteral::scalar(expected).into());
+            }
+        });
+    }
+    let module = HloModule::from_bytes(bytecode, "deep").unwrap();
+    let graph = on_a_small_stack(|| inspect(module, Stage::Graph, &CompileOptions::new()));
+    assert!(graph.unwrap().contains("add"));
+}
+
+#[test]
+fn a_cycle_of_locations_ends() {
+    let text =
+        nested_branches(1).replace("loc(\"deep.py\":7:1)", "loc(callsite(#site4 at #site4))");
+    assert!(!HloModule::parse(&text).unwrap().to_string().contains("source_file"));
 }
 
 /// Each of these would take hours. The custom call before it says when the run has begun.

@@ -1,8 +1,10 @@
 //! MLIR's generic form, with the names and attributes of StableHLO and VHLO made one.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::rc::Rc;
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::dense::Dense;
@@ -239,6 +241,31 @@ pub(super) struct Argument {
 pub(super) struct Region<'a> {
     pub(super) arguments: Vec<Argument>,
     pub(super) operations: Vec<Operation<'a>>,
+    pub(super) free_values: OnceCell<Vec<ValueId>>,
+}
+
+/// The regions of the module and of a function, which do not count as nesting.
+pub(super) const OUTER_REGIONS: usize = 2;
+
+impl Region<'_> {
+    /// The values from around it that it uses, at any depth. They are found once, since each
+    /// enclosing region asks again.
+    pub(super) fn free_values(&self) -> &[ValueId] {
+        self.free_values.get_or_init(|| {
+            let mut seen = FxHashSet::from_iter(self.arguments.iter().map(|argument| argument.id));
+            let mut used = Vec::new();
+            for operation in &self.operations {
+                let first = operation.first_result;
+                seen.extend(first..first + operation.result_types.len());
+                used.extend_from_slice(&operation.operands);
+            }
+            for region in self.operations.iter().flat_map(|operation| &operation.regions).rev() {
+                used.extend_from_slice(region.free_values());
+            }
+            used.retain(|&id| seen.insert(id));
+            used
+        })
+    }
 }
 
 #[derive(Default)]

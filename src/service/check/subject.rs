@@ -39,7 +39,7 @@ impl Subject for Jit<'_> {
         let observer = |pass: &str, module: &HloModule| {
             stages
                 .borrow_mut()
-                .push((pass.to_owned(), hlo::verify(module).map(|()| module.clone())));
+                .push((pass.to_owned(), hlo::verify_rewritten(module).map(|()| module.clone())));
         };
         let outcome = catch_panic("optimization", || {
             let options = PassOptions {
@@ -47,7 +47,9 @@ impl Subject for Jit<'_> {
                 observer: Some(&observer),
                 ..pass_options(&self.options)?
             };
-            passes::optimize(&mut module.clone(), &options)
+            hlo::stack::with_room_for(module.depth(), || {
+                passes::optimize(&mut module.clone(), &options)
+            })
         });
         let mut stages = stages.into_inner();
         if let Err(error) = outcome {

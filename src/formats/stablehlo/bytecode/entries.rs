@@ -135,7 +135,38 @@ impl<'a> Entries<'a> {
         self.attribute_at(reader.index()?)
     }
 
-    pub(super) fn attribute_at(&mut self, index: usize) -> Result<Attribute<'a>> {
+    pub(super) fn attribute_at(&mut self, mut index: usize) -> Result<Attribute<'a>> {
+        // Call sites chain as deeply as the program nests, so this must not recurse.
+        let mut passed = Vec::new();
+        while let Some(next) = self.stands_for(index)? {
+            // Until it is known it is nothing, which also ends a cycle.
+            self.attributes[index].decoded = Some((Attribute::Other, 1));
+            passed.push(std::mem::replace(&mut index, next));
+        }
+        let attribute = self.own_attribute(index)?;
+        for other in passed {
+            self.attributes[other].decoded = self.attributes[index].decoded.clone();
+        }
+        Ok(attribute)
+    }
+
+    /// The attribute that one not yet decoded is read as, if that is another.
+    fn stands_for(&self, index: usize) -> Result<Option<usize>> {
+        let &Entry { dialect: "builtin", mut contents, decoded: None } =
+            entry(&self.attributes, index)?
+        else {
+            return Ok(None);
+        };
+        Ok(match contents.unsigned()? {
+            // A symbol is its name, and a call site is its callee.
+            4 | 10 => Some(contents.index()?),
+            // A fusion of locations is its first.
+            12 | 13 if contents.index()? > 0 => Some(contents.index()?),
+            _ => None,
+        })
+    }
+
+    fn own_attribute(&mut self, index: usize) -> Result<Attribute<'a>> {
         self.cached(
             |entries| &mut entries.attributes,
             index,
@@ -202,11 +233,7 @@ impl<'a> Entries<'a> {
             2 | 3 => self.string(reader)?,
             7 => Attribute::flag(true),
             8 | 9 => self.number(reader)?,
-            // A symbol is its name, and a call site is its callee.
-            4 | 10 => self.attribute(reader)?,
             11 => Attribute::Location(file_location(self.text(reader)?, reader.unsigned()? as u32)),
-            // A fusion of locations is its first.
-            12 | 13 if reader.index()? > 0 => self.attribute(reader)?,
             14 => {
                 let name = self.text(reader)?;
                 let inner = if let Attribute::Location(inner) = self.attribute(reader)? {

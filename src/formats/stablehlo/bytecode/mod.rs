@@ -4,9 +4,10 @@ mod entries;
 mod properties;
 mod reader;
 
-use super::ir::{Argument, Attribute, Location, Operation, Region, ValueId};
+use super::ir::{Argument, Attribute, Location, OUTER_REGIONS, Operation, Region, ValueId};
 use crate::error::{Error, Result};
-use crate::hlo::limits::{MAX_NESTING, too_deep};
+use crate::hlo::limits::check_region_depth;
+use crate::hlo::stack;
 use entries::Entries;
 use reader::{Reader, entry, malformed};
 
@@ -127,9 +128,7 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn region(&mut self, reader: &mut Reader<'a>, depth: usize) -> Result<Region<'a>> {
-        if depth == MAX_NESTING {
-            return Err(too_deep("regions", MAX_NESTING));
-        }
+        check_region_depth(depth.saturating_sub(OUTER_REGIONS))?;
         match reader.index()? {
             0 => return Ok(Region::default()),
             1 => {}
@@ -139,7 +138,7 @@ impl<'a> Parser<'a> {
         let values = self.next_value..self.next_value + count;
         self.next_value = values.end;
         self.scope.push(values.clone());
-        let region = self.block(reader, values, depth);
+        let region = stack::descend(depth, || self.block(reader, values, depth));
         self.scope.pop();
         region
     }

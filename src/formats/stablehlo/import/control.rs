@@ -9,6 +9,7 @@ use super::operations::converted;
 use super::{Bindings, Importer, Values, exactly, manual_sharding, special, windows};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::stablehlo::ir::{Attribute, Operation, Region, ValueId};
+use crate::hlo::limits::Depth;
 use crate::hlo::{CollectiveKind, ComputationId, Function, Op, Value};
 use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::Shape;
@@ -61,7 +62,8 @@ impl<'b, 'a> Importer<'b, 'a> {
     }
 
     fn call(&mut self, name: &str, arguments: &[Value<'b>]) -> Result<Values<'b>> {
-        self.inline(self.function(name)?, arguments, &mut Bindings::default())
+        let (body, bindings) = (self.function(name)?, &mut Bindings::default());
+        self.deeper(Depth::CALL, |importer| importer.operations(body, arguments, bindings))
     }
 
     fn captures(
@@ -70,21 +72,15 @@ impl<'b, 'a> Importer<'b, 'a> {
         bindings: &Bindings<'b>,
     ) -> Result<Captures<'b>> {
         let (mut captures, mut seen) = (Captures::default(), FxHashSet::default());
-        let mut pending = Vec::from_iter(regions);
-        while let Some(region) = pending.pop() {
-            self.spend(region.operations.len() / 8)?;
-            for operation in &region.operations {
-                pending.extend(&operation.regions);
-                for &id in &operation.operands {
-                    let Some(&value) = bindings.get(&id).filter(|_| seen.insert(id)) else {
-                        continue;
-                    };
-                    match self.as_constant(value)? {
-                        Some(literal) => captures.constants.push((id, literal)),
-                        None => {
-                            captures.ids.push(id);
-                            captures.values.push(value);
-                        }
+        for region in regions.iter().rev() {
+            self.spend(region.free_values().len() / 8)?;
+            for &id in region.free_values() {
+                let Some(&value) = bindings.get(&id).filter(|_| seen.insert(id)) else { continue };
+                match self.as_constant(value)? {
+                    Some(literal) => captures.constants.push((id, literal)),
+                    None => {
+                        captures.ids.push(id);
+                        captures.values.push(value);
                     }
                 }
             }

@@ -35,7 +35,7 @@ pub(in crate::formats::stablehlo) fn module(
         builder: &builder,
         functions: FxHashMap::from_iter(bodies),
         folder: Folder::default(),
-        depth: 0,
+        depth: Default::default(),
         size: 0,
         is_collective: false,
         culprit: None,
@@ -127,7 +127,7 @@ impl<'b, 'a> Importer<'b, 'a> {
             );
             arguments.extend(parameter.is_passed_to_main.then_some(value));
         }
-        let results = self.inline(body, &arguments, &mut Bindings::default())?;
+        let results = self.operations(body, &arguments, &mut Bindings::default())?;
         let result_shapes =
             results.iter().map(|result| result.shape()).collect::<Result<Vec<_>>>()?;
         let mut module = self.builder.build(self.packed(&results))?;

@@ -19,8 +19,8 @@ use smallvec::SmallVec;
 
 use super::ir::{Location, Operation, Region, ValueId};
 use crate::error::{Error, Result, bail, ensure};
-use crate::hlo::limits::{MAX_CALL_DEPTH, too_deep};
-use crate::hlo::{Builder, Origin, Value};
+use crate::hlo::limits::Depth;
+use crate::hlo::{Builder, Origin, Value, stack};
 pub(super) use entry::module;
 use fold::Folder;
 
@@ -45,7 +45,7 @@ struct Importer<'b, 'a> {
     functions: FxHashMap<&'b str, &'b Region<'a>>,
     /// For the computation being built.
     folder: Folder,
-    depth: usize,
+    depth: Depth,
     size: usize,
     /// Whether the module tells its devices apart.
     is_collective: bool,
@@ -90,9 +90,24 @@ impl<'b, 'a> Importer<'b, 'a> {
         arguments: &[Value<'b>],
         bindings: &mut Bindings<'b>,
     ) -> Result<Values<'b>> {
-        if self.depth == MAX_CALL_DEPTH {
-            return Err(too_deep("calls, which may not be recursive,", MAX_CALL_DEPTH));
-        }
+        self.deeper(Depth::REGION, |importer| importer.operations(region, arguments, bindings))
+    }
+
+    fn deeper<T>(&mut self, step: Depth, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outer = self.depth;
+        self.depth = outer.plus(step);
+        let result =
+            self.depth.check().and_then(|()| stack::descend(outer.levels(), || inside(self)));
+        self.depth = outer;
+        result
+    }
+
+    fn operations(
+        &mut self,
+        region: &Region<'a>,
+        arguments: &[Value<'b>],
+        bindings: &mut Bindings<'b>,
+    ) -> Result<Values<'b>> {
         let (taken, given) = (region.arguments.len(), arguments.len());
         ensure!(taken == given, "a region takes {taken} argument(s), but is given {given}");
         for (number, (argument, &value)) in region.arguments.iter().zip(arguments).enumerate() {
@@ -100,12 +115,10 @@ impl<'b, 'a> Importer<'b, 'a> {
             ensure!(argument.value_type.admits(&shape), "argument {number} cannot be {shape}");
             bindings.insert(argument.id, value);
         }
-        self.depth += 1;
         for operation in &region.operations {
             let returned =
                 self.step(operation, bindings).map_err(|error| self.blame(operation, error))?;
             if let Some(results) = returned {
-                self.depth -= 1;
                 return Ok(results);
             }
         }

@@ -199,8 +199,13 @@ impl<'a> Parser<'a> {
         self.scanner.group()?;
         inside.expect(b'(')?;
         let after = std::mem::replace(&mut self.scanner, inside);
+        // Aliases chain call sites as deeply as the program nests, so this must not recurse.
+        let mut entered = Vec::new();
         loop {
-            if self.scanner.eat_keyword("fused", &WORD) {
+            if let Some(name) = self.enter_location_alias() {
+                entered.push(name);
+                continue;
+            } else if self.scanner.eat_keyword("fused", &WORD) {
                 self.skip_angles()?;
             } else if !self.scanner.eat_keyword("callsite", &WORD) {
                 break;
@@ -223,8 +228,30 @@ impl<'a> Parser<'a> {
             }
             _ => None,
         };
+        for name in entered {
+            self.define_location(name, location.clone());
+        }
         self.scanner = after;
         Ok(location)
+    }
+
+    /// If an unread alias of a location comes next, moves into its definition and gives its name.
+    fn enter_location_alias(&mut self) -> Option<&'a str> {
+        let mut scanner = self.scanner;
+        let name = scanner.eat(b'#').then(|| scanner.word(&VALUE_NAME))?;
+        let &Alias::Unread(definition) = self.aliases.get(&(b'#', name))? else { return None };
+        scanner = scanner.at(definition);
+        if !(scanner.eat_keyword("loc", &WORD) && scanner.eat(b'(')) {
+            return None;
+        }
+        // Until it is known it is nowhere, which also ends a cycle.
+        self.define_location(name, None);
+        self.scanner = scanner;
+        Some(name)
+    }
+
+    fn define_location(&mut self, name: &'a str, location: Location) {
+        self.aliases.insert((b'#', name), Alias::Attribute(Attribute::Location(location), 0));
     }
 }
 

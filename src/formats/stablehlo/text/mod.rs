@@ -6,10 +6,11 @@ mod types;
 
 use rustc_hash::FxHashMap;
 
-use super::ir::{Argument, Attribute, Operation, Region, Type, ValueId};
+use super::ir::{Argument, Attribute, OUTER_REGIONS, Operation, Region, Type, ValueId};
 use crate::error::Result;
 use crate::formats::scanner::{Alphabet, Scanner};
-use crate::hlo::limits::{MAX_NESTING, ShapeBudget, too_deep};
+use crate::hlo::limits::{MAX_NESTING, ShapeBudget, check_region_depth, too_deep};
+use crate::hlo::stack;
 
 static WORD: Alphabet = Alphabet::with(b".$");
 static VALUE_NAME: Alphabet = Alphabet::with(b".$-");
@@ -31,6 +32,7 @@ pub(super) fn parse<'a>(text: &'a str, scanner: Scanner<'a>) -> Result<Vec<Opera
         defined: Vec::new(),
         next_value: 0,
         depth: 0,
+        open_regions: 0,
         shapes: ShapeBudget::default(),
     };
     parser.find_aliases(text)?;
@@ -64,7 +66,9 @@ struct Parser<'a> {
     /// The same names, in order, so that a region can take its own away.
     defined: Vec<&'a str>,
     next_value: ValueId,
+    /// Of types and attributes.
     depth: usize,
+    open_regions: usize,
     shapes: ShapeBudget,
 }
 
@@ -121,13 +125,21 @@ impl<'a> Parser<'a> {
     fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.depth >= MAX_NESTING {
             let offset = self.scanner.offset();
-            return Err(self
-                .scanner
-                .locate(offset, too_deep("regions, types and attributes", MAX_NESTING)));
+            return Err(self.scanner.locate(offset, too_deep("types and attributes", MAX_NESTING)));
         }
         self.depth += 1;
         let result = inside(self);
         self.depth -= 1;
+        result
+    }
+
+    fn inside_region<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let offset = self.scanner.offset();
+        self.open_regions += 1;
+        check_region_depth(self.open_regions.saturating_sub(OUTER_REGIONS))
+            .map_err(|error| self.scanner.locate(offset, error))?;
+        let result = stack::descend(self.open_regions, || inside(self));
+        self.open_regions -= 1;
         result
     }
 
@@ -229,7 +241,7 @@ impl<'a> Parser<'a> {
 
     /// Its arguments are `declared`, or else follow a block's label.
     fn region(&mut self, declared: &[Declared<'a>]) -> Result<Region<'a>> {
-        self.nested(|parser| {
+        self.inside_region(|parser| {
             let outer_names = parser.defined.len();
             parser.scanner.expect(b'{')?;
             let mut labelled = Vec::new();

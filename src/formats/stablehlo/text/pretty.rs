@@ -325,6 +325,7 @@ impl<'a> Parser<'a> {
         Region {
             arguments: vec![argument(first), argument(first + 1)],
             operations: vec![combine, finish],
+            ..Region::default()
         }
     }
 }
