@@ -94,21 +94,59 @@ pub(super) fn workspace_bytes<T: Scalar>(n: usize) -> usize {
 #[cfg(feature = "linalg")]
 #[inline(never)]
 fn blocked<T: Scalar>(a: &mut [T], n: usize, lower: bool, work: &mut [MaybeUninit<u8>]) -> i32 {
-    use faer::dyn_stack::MemStack;
-    use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place};
-
     let a = faer::MatMut::from_column_major_slice_mut(a, n, n);
     // If A = UᴴU, the lower factor of Aᵀ is Uᵀ.
-    let a = if lower { a } else { a.transpose_mut() };
-    let stack = MemStack::new(work);
-    match cholesky_in_place(a, Default::default(), faer::Par::Seq, stack, Default::default()) {
-        Ok(_) => 0,
-        Err(LltError::NonPositivePivot { index }) => index as i32 + 1,
+    by_halves(if lower { a } else { a.transpose_mut() }, faer::dyn_stack::MemStack::new(work))
+}
+
+/// `faer` leaves the imaginary part of a complex pivot on the diagonal, and past one block it also
+/// divides by it. So it gets complex matrices a block at a time.
+#[cfg(feature = "linalg")]
+fn by_halves<T: Scalar>(mut a: faer::MatMut<'_, T>, stack: &mut faer::dyn_stack::MemStack) -> i32 {
+    use faer::linalg::cholesky::llt::factor::{LltError, cholesky_in_place};
+    use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower};
+    use faer::linalg::matmul::triangular::matmul_with_conj;
+    use faer::linalg::triangular_solve::solve_lower_triangular_in_place_with_conj as solve;
+    use faer::reborrow::{Reborrow, ReborrowMut};
+    use faer::{Accum, Conj, Par};
+
+    const BLOCK: usize = 64;
+    let n = a.nrows();
+    if !T::IS_COMPLEX || n <= BLOCK {
+        let outcome =
+            cholesky_in_place(a.rb_mut(), Default::default(), Par::Seq, stack, Default::default());
+        (0..n).for_each(|j| a[(j, j)] = T::from_real(a[(j, j)].re()));
+        return outcome.err().map_or(0, |LltError::NonPositivePivot { index }| index as i32 + 1);
+    }
+    let half = (n / 2).next_multiple_of(BLOCK / 2);
+    let (mut first, _, mut below, mut second) = a.split_at_mut(half, half);
+    if let info @ 1.. = by_halves(first.rb_mut(), stack) {
+        return info;
+    }
+    solve(first.rb(), Conj::Yes, below.rb_mut().transpose_mut(), Par::Seq);
+    matmul_with_conj(
+        second.rb_mut(),
+        TriangularLower,
+        Accum::Add,
+        below.rb(),
+        Rectangular,
+        Conj::No,
+        below.rb().transpose(),
+        Rectangular,
+        Conj::Yes,
+        -T::one(),
+        Par::Seq,
+    );
+    match by_halves(second, stack) {
+        0 => 0,
+        info => info + half as i32,
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use num_complex::Complex64;
+
     use crate::linalg::Operation;
     use crate::linalg::testing::{Matrix, PRECISIONS, run};
 
@@ -123,6 +161,20 @@ mod tests {
                 let factor = if lower { factor.clone() } else { factor.adjoint() };
                 (&factor * &factor.adjoint()).assert_close(&a, precision);
             }
+        }
+    }
+
+    #[test]
+    fn the_diagonal_is_read_and_written_as_real() {
+        let precision = PRECISIONS[3];
+        for (n, lower) in [(16, true), (17, false), (64, true), (65, true), (70, false)] {
+            let root = Matrix::random(n, n + 2, precision);
+            let a = &root * &root.adjoint();
+            let stored = a.map(|i, j, x| if i == j { x + Complex64::I } else { x });
+            let factor = &run(Operation::Cholesky { n, lower }, precision, &[&stored])[0];
+            assert!((0..n).all(|j| factor[(j, j)].im == 0.0));
+            let factor = if lower { factor.clone() } else { factor.adjoint() };
+            (&factor * &factor.adjoint()).assert_close(&a, precision);
         }
     }
 

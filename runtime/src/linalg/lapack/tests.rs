@@ -108,8 +108,10 @@ fn potrf_names_the_first_minor_that_is_not_positive() {
         for (value, lower) in [(0.0, true), (-1.0, false), (f64::NAN, true)] {
             let a =
                 Matrix::identity(n).map(|i, j, x| if (i, j) == (bad, bad) { value } else { x.re });
-            let [_, info] = run(Potrf { n, lower }, Precision::F64, &[&a]);
-            assert_eq!(reals(&info), [bad as f64 + 1.0]);
+            for precision in [Precision::F64, Precision::C64] {
+                let [_, info] = run(Potrf { n, lower }, precision, &[&a]);
+                assert_eq!(reals(&info), [bad as f64 + 1.0]);
+            }
         }
     }
 }
