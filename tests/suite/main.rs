@@ -13,4 +13,5 @@ mod plans;
 mod replicas;
 mod shuffles;
 mod stack;
+mod structured;
 mod support;
