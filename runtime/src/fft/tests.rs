@@ -1,5 +1,7 @@
 //! Transforms against the sums that define them.
 
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
 use std::f64::consts::TAU;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -80,6 +82,69 @@ fn long_rows_use_the_workspace() {
     (impulses[0], impulses[length]) = (1.0, 1.0);
     let flat = vec![Complex::from(1.0); length + 2];
     assert_close(&transform(FftKind::RealForward, &[length], &impulses, flat.len()), &flat);
+}
+
+thread_local! {
+    /// The bytes that this thread holds, and the most that it has held.
+    static HELD: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
+}
+
+struct MeasuredHeap;
+
+impl MeasuredHeap {
+    fn add(bytes: isize) {
+        let (held, most) = HELD.get();
+        HELD.set((held + bytes, most.max(held + bytes)));
+    }
+
+    fn peak_of<T>(work: impl FnOnce() -> T) -> usize {
+        HELD.set((0, 0));
+        work();
+        HELD.get().1 as usize
+    }
+}
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for MeasuredHeap {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        Self::add(layout.size() as isize);
+        // SAFETY: the contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        Self::add(-(layout.size() as isize));
+        // SAFETY: the contract is the same.
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        Self::add(size as isize - layout.size() as isize);
+        // SAFETY: the contract is the same.
+        unsafe { System.realloc(block, layout, size) }
+    }
+}
+
+#[global_allocator]
+static HEAP: MeasuredHeap = MeasuredHeap;
+
+/// The bound rests on how `rustfft` plans, which a new version may change.
+#[test]
+fn planning_stays_within_its_stated_bytes() {
+    /// What does not grow with the length.
+    const FIXED_BYTES: usize = 16 << 10;
+    // Powers, smooth lengths, primes of Rader's and of Bluestein's kind, and products of primes.
+    for length in [16384, 19683, 25000, 14641, 12289, 8209, 16411, 12301, 2 * 8209, 101 * 103] {
+        for (kind, is_double) in [(FftKind::Forward, false), (FftKind::RealInverse, true)] {
+            let peak = MeasuredHeap::peak_of(|| Fft::new(kind, is_double, 1, &[length]));
+            let stated = Fft::table_bytes(kind, is_double, &[length]);
+            assert!(peak <= stated + FIXED_BYTES, "{kind:?} of {length}: {peak}, not {stated}");
+        }
+        // Processors without AVX plan as this one does.
+        let plan = || rustfft::FftPlannerScalar::<f32>::new().plan_fft_forward(length);
+        let peak = MeasuredHeap::peak_of(plan);
+        assert!(peak <= 8 * table_length(length) + FIXED_BYTES, "{length}: {peak}");
+    }
 }
 
 /// Stands for a long transform, during which the run is cancelled.
