@@ -74,6 +74,20 @@ fn damaged_files_are_read_or_refused_briefly() {
 }
 
 #[test]
+fn a_complex_arctangent_keeps_both_parts() {
+    let text = "func.func @main(%z: tensor<2xcomplex<f32>>) -> tensor<2xcomplex<f32>> {
+        %y = chlo.atan %z : tensor<2xcomplex<f32>> -> tensor<2xcomplex<f32>>
+        return %y : tensor<2xcomplex<f32>> }";
+    let z = [(1e20, 1.0), (1e-10, 1e-10)].map(|(re, im)| num_complex::Complex32::new(re, im));
+    let argument = ArrayLiteral::from_slice(&[2], &z).unwrap().into();
+    let result = run(HloModule::parse(text).unwrap(), &[argument]);
+    let parts: &[f32] = bytemuck::cast_slice(result.leaves()[0].bytes());
+    for (part, expected) in parts.iter().zip([std::f32::consts::FRAC_PI_2, 1e-40, 1e-10, 1e-10]) {
+        assert!((part - expected).abs() <= 1e-6 * expected + 3e-45, "{parts:?}");
+    }
+}
+
+#[test]
 fn a_snapshot_keeps_every_type() {
     let arrays =
         [ElementType::Pred, ElementType::S4, ElementType::S32, ElementType::U64, ElementType::C128]

@@ -3,11 +3,12 @@
 //! On a branch cut, the sign of a zero chooses the side. The square root and the inverse functions
 //! are arranged as in Kahan's "Branch Cuts for Complex Elementary Functions".
 
+use std::f64::consts::{FRAC_PI_2, LN_2, PI, SQRT_2};
 use std::ops;
 
-use super::exact::{least_normal, power_of_two, two_product};
-use super::power::hypot;
-
+use super::exact::{is_not_positive_normal, least_normal, power_of_two, two_product};
+use super::power::{hypot, nearby_scale};
+use super::unbounded::{Unbounded, sum_of_products};
 use super::{Expr, asinh, atan2, cos, cosh, exp, expm1, log, log1p, pow, sin, sinh};
 
 #[derive(Clone, Copy)]
@@ -27,6 +28,17 @@ fn sin_cos(x: Expr) -> (Expr, Expr) {
 /// `factor * x`, except that a zero factor stays zero when `x` has overflowed.
 fn times_large<'a>(factor: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
     factor * x.unless(factor.eq(0.0), x.sign_bit() | 1.0)
+}
+
+/// From here on, `exp(x)` overflows. Its product with a denormal does so only past twice as much,
+/// so a large `x` is applied in four equal steps.
+fn is_large(x: Expr) -> Expr {
+    x.gt(x.by_width(88.0, 709.0))
+}
+
+/// The dividends of the two parts of `(a + b i) / (c + d i)`, and their divisor, as sums of products.
+fn quotient_terms<T: Copy + ops::Neg<Output = T>>([a, b, c, d]: [T; 4]) -> [[T; 4]; 3] {
+    [[a, c, b, d], [b, c, -a, d], [c, c, d, d]]
 }
 
 impl ops::Add for Complex<'_> {
@@ -69,27 +81,40 @@ impl ops::Div for Complex<'_> {
 }
 
 impl<'a> Complex<'a> {
-    /// Smith's division, with C's answers for zeros and infinities.
+    /// A quotient of which each part is accurate, whatever the magnitudes.
     fn divide(self, divisor: Self) -> [Expr<'a>; 2] {
-        // Turning both by a right angle makes the divisor's real part its larger one.
-        let is_steep = divisor.re.abs().lt(divisor.im.abs());
-        let [a, b] = [self, divisor].map(|z| z.unless(is_steep, z.over_i()));
-        let ratio = b.im / b.re;
-        let scale = b.re + b.im * ratio;
-        let quotient = complex(a.re + a.im * ratio, a.im - a.re * ratio).map(|part| part / scale);
+        let parts = [self.re, self.im, divisor.re, divisor.im];
+        let [re, im, norm] = quotient_terms(parts).map(sum_of_products);
+        // A divisor on an axis divides each part in one rounding.
+        let is_on_axis = divisor.re.eq(0.0) | divisor.im.eq(0.0);
+        let straight = self.unless(divisor.re.eq(0.0), self.over_i());
+        let norm = norm.unless(is_on_axis, divisor.re + divisor.im);
+        let usual = complex(re, im).unless(is_on_axis, straight).map(|part| part / norm);
 
-        let is_lost = quotient.re.is_nan() & quotient.im.is_nan();
-        is_lost.rarely([quotient.re, quotient.im], || {
-            let by_zero = self.map(|part| part * (divisor.re.sign_bit() | f64::INFINITY));
-            let of_infinity =
-                (self.direction() * divisor.conjugate()).map(|part| part * f64::INFINITY);
-            let by_infinity = (self * divisor.direction().conjugate()).map(|part| part * 0.0);
-            let recovered = quotient
-                .unless(self.is_finite() & divisor.is_infinite(), by_infinity)
-                .unless(self.is_infinite() & divisor.is_finite(), of_infinity)
-                .unless(divisor.is_real(0.0), by_zero);
-            [recovered.re, recovered.im]
+        // Within these bounds, the products and their rounding errors are normal.
+        let bound = power_of_two(re.by_width(36, 400));
+        let is_ordinary = |x: Expr<'a>| x.abs().lt(bound) & (x.abs().gt(1.0 / bound) | x.eq(0.0));
+        let [a, b, c, d] = parts.map(is_ordinary);
+        (!(a & b & c & d) | norm.eq(0.0)).rarely([usual.re, usual.im], || {
+            let terms = quotient_terms(parts.map(Unbounded::new));
+            let [re, im, norm] = terms.map(Unbounded::sum_of_products);
+            let result =
+                complex((re / norm).rounded(), (im / norm).rounded()).unless(is_on_axis, usual);
+            let is_defined = self.is_finite() & divisor.is_finite() & !divisor.is_real(0.0);
+            let result = result.unless(!is_defined, self.limit_of_quotient(divisor));
+            [result.re, result.im]
         })
+    }
+
+    /// C's quotient, where the divisor is zero or an operand is not finite.
+    fn limit_of_quotient(self, divisor: Self) -> Self {
+        let by_zero = self.map(|part| part * (divisor.re.sign_bit() | f64::INFINITY));
+        let of_infinity = (self.direction() * divisor.conjugate()).map(|part| part * f64::INFINITY);
+        let by_infinity = (self * divisor.direction().conjugate()).map(|part| part.sign_bit());
+        self.map(|part| part.constant(f64::NAN))
+            .unless(self.is_finite() & divisor.is_infinite(), by_infinity)
+            .unless(self.is_infinite() & divisor.is_finite(), of_infinity)
+            .unless(divisor.is_real(0.0), by_zero)
     }
 
     fn map(self, f: impl Fn(Expr<'a>) -> Expr<'a>) -> Self {
@@ -143,10 +168,15 @@ impl<'a> Complex<'a> {
 
     /// A multiple whose modulus neither overflows nor is denormal, and the square root of the divisor.
     fn moderated(self) -> (Self, Expr<'a>) {
+        self.moderated_below(least_normal(self.re) * power_of_two(self.re.fraction_bits().into()))
+    }
+
+    /// The same, which enlarges any number whose parts are below `least`.
+    fn moderated_below(self, least: f64) -> (Self, Expr<'a>) {
         let larger = self.larger_part();
         let step = power_of_two(larger.fraction_bits().into());
         let root = larger.constant(1.0).unless(larger.gt(1e30), 2.0);
-        let root = root.unless(larger.lt(least_normal(larger) * step), 1.0 / step);
+        let root = root.unless(larger.lt(least), 1.0 / step);
         let factor = 1.0 / (root * root);
         (self.map(|part| part * factor), root)
     }
@@ -181,16 +211,25 @@ impl<'a> Complex<'a> {
     }
 
     pub(crate) fn rsqrt(self) -> Self {
-        self.constant(1.0) / self.sqrt()
+        // A denormal part of the root would have lost digits that the division makes count.
+        let (z, root) = self.moderated_below(1.0);
+        let modulus = z.abs() * root;
+        let pole = complex(modulus.constant(f64::INFINITY), modulus.constant(f64::NAN));
+        let result = z.sqrt().map(|part| part / modulus).conjugate().unless(modulus.eq(0.0), pole);
+        result.unless(self.is_infinite(), complex(modulus.constant(0.0), (-self.im).sign_bit()))
+    }
+
+    /// `self`, times the cube of `step` where `is_large` holds. A zero part stays zero.
+    fn three_more_steps(self, is_large: Expr<'a>, step: Expr<'a>) -> Self {
+        let step = is_large.select(step.at_most(step.by_width(1e38, 1e308)), 1.0);
+        self.map(|part| part * step * step * step)
     }
 
     pub(crate) fn exp(self) -> Self {
-        // The modulus can overflow where the parts do not, so a large one is applied in two halves.
-        let is_large = self.re.gt(self.re.by_width(88.0, 709.0));
-        let modulus = exp(self.re.unless(is_large, self.re * 0.5));
+        let is_large = is_large(self.re);
+        let modulus = exp(self.re.unless(is_large, self.re * 0.25));
         let angle = self.im.unless(self.re.eq(f64::NEG_INFINITY) & !self.im.is_finite(), 0.0);
-        let result = Self::from_polar(modulus, angle);
-        result.unless(is_large, result.map(|part| times_large(part, modulus)))
+        Self::from_polar(modulus, angle).three_more_steps(is_large, modulus)
     }
 
     pub(crate) fn expm1(self) -> Self {
@@ -204,7 +243,15 @@ impl<'a> Complex<'a> {
     }
 
     pub(crate) fn logistic(self) -> Self {
-        self.constant(1.0) / (-self).exp().plus(1.0)
+        // With t = exp(-|x|), the divisor |1 + t exp(i y)|^2 is a sum of terms that cannot cancel.
+        let angle = self.im.unless(self.re.is_infinite() & !self.im.is_finite(), 0.0);
+        let (t, one_minus_t) = (exp(-self.re.abs()), -expm1(-self.re.abs()));
+        let ((sine, cosine), half_cosine) = (sin_cos(angle), cos(angle * 0.5));
+        let one_plus_cosine = half_cosine * half_cosine * 2.0;
+        let divisor = one_minus_t.fma(one_minus_t, t * one_plus_cosine * 2.0);
+        let on_the_left = t * t.gt(0.5).select(one_plus_cosine - one_minus_t, t + cosine);
+        let re = self.re.lt(0.0).select(on_the_left, t.fma(one_plus_cosine, one_minus_t));
+        complex(re / divisor, sine / divisor * t)
     }
 
     /// The logarithm, given `|self|^2 - 1`, which need only be accurate near the unit circle.
@@ -222,7 +269,10 @@ impl<'a> Complex<'a> {
         let (re, im) = (self.re.abs(), self.im.abs());
         let [(first, first_lost), (second, second_lost)] =
             [re.max_or_second(im), re.min_or_second(im)].map(|part| two_product(part, part));
-        first + addend + second + (first_lost + second_lost)
+        let sum = first + addend;
+        let added = sum - first;
+        let sum_lost = (first - (sum - added)) + (addend - added);
+        sum + second + (first_lost + second_lost + sum_lost)
     }
 
     pub(crate) fn log(self) -> Self {
@@ -234,21 +284,59 @@ impl<'a> Complex<'a> {
     }
 
     pub(crate) fn pow(self, exponent: Self) -> Self {
-        let (modulus, angle) = (self.abs(), self.arg());
-        let length = pow(modulus, exponent.re) * exp(-exponent.im * angle);
-        let turn = times_large(angle, exponent.re) + times_large(exponent.im, log(modulus));
-        Self::from_polar(length, turn)
+        // Whole right angles are counted apart, since a rounded pi would swamp a small part.
+        let (quarters, rest) = self.arg_in_quarters();
+        let operands =
+            [self.re, self.im, exponent.re, -exponent.im * quarters.fma(FRAC_PI_2, rest)];
+        let [length, factor, log_modulus] =
+            Expr::pure("complex power", operands, |[x, y, p, q]| {
+                complex(x, y).length_of_power(p, q)
+            });
+        let quarters = times_large(quarters, exponent.re);
+        let whole = quarters.nearest();
+        let turn = times_large(rest, exponent.re) + times_large(exponent.im, log_modulus);
+        Self::from_polar(length, turn - (whole - quarters) * FRAC_PI_2)
+            .map(|part| times_large(part, factor))
+            .turned(whole)
             .unless(length.eq(0.0), self.constant(0.0))
             .unless(exponent.is_real(0.0) | self.is_real(1.0), self.constant(1.0))
     }
 
+    /// The argument as a number of right angles, and a rest of at most half of one.
+    fn arg_in_quarters(self) -> (Expr<'a>, Expr<'a>) {
+        let is_steep = self.re.abs().lt(self.im.abs());
+        let count = self.re.constant(0.0).unless(self.re.lt(0.0), 2.0).unless(is_steep, 1.0);
+        let quarters = count | self.im.sign_bit();
+        (quarters, self.turned(-quarters).arg())
+    }
+
+    /// `self` times a whole power of `i`.
+    fn turned(self, quarters: Expr<'a>) -> Self {
+        let quarters = quarters - (quarters * 0.25).floor() * 4.0;
+        let z = self.unless(quarters.eq(1.0) | quarters.eq(3.0), self.times_i());
+        z.unless(quarters.ge(2.0), -z)
+    }
+
+    /// `|self|^p exp(q)` as two factors, and `log|self|`.
+    fn length_of_power(self, p: Expr<'a>, q: Expr<'a>) -> [Expr<'a>; 3] {
+        let modulus = self.abs();
+        let (first, second) = (pow(modulus, p), exp(q));
+        let [a, b, c, d] = [modulus, first, second, first * second].map(is_not_positive_normal);
+        let is_out_of_range = (a | b | c | d) & self.is_finite() & modulus.ne(0.0) & p.is_finite();
+        is_out_of_range.rarely([first * second, p.constant(1.0), log(modulus)], || {
+            let log_modulus = self.log().re;
+            let root = exp(p.fma(log_modulus, q) * 0.5);
+            [root, root, log_modulus]
+        })
+    }
+
     /// `cosh(x)` and `sinh(x)` times the two parts, with no overflow on the way.
     fn stretched(self, x: Expr<'a>) -> Self {
-        let is_large = x.abs().gt(x.by_width(88.0, 709.0));
-        let reduced = x.unless(is_large, x * 0.5);
+        let is_large = is_large(x.abs());
+        let reduced = x.unless(is_large, x * 0.25);
         let even = cosh(reduced);
-        let result = complex(times_large(self.re, even), times_large(self.im, sinh(reduced)));
-        result.unless(is_large, result.map(|part| times_large(part, even * 2.0)))
+        complex(times_large(self.re, even), times_large(self.im, sinh(reduced)))
+            .three_more_steps(is_large, even * 2.0)
     }
 
     pub(crate) fn cosh(self) -> Self {
@@ -289,8 +377,21 @@ impl<'a> Complex<'a> {
         self.times_i().tanh().over_i()
     }
 
+    /// `-i log((x + i y) / sqrt(x^2 + y^2))`, which is `atan(y / x)` or half a turn from it. The first
+    /// form is only good enough to tell which.
     pub(crate) fn atan2(self, x: Self) -> Self {
-        ((x + self.times_i()) / (x * x + self * self).sqrt()).log().over_i()
+        let ratio = (self / x).unless(x.is_real(1.0), self);
+        let ratio = ratio.unless(x.is_real(0.0) & ratio.is_infinite(), x.constant(f64::INFINITY));
+        let Self { re, im } = ratio.times_i().atanh().over_i();
+
+        let scale = 1.0 / nearby_scale(self.larger_part().maximum(x.larger_part()));
+        let is_infinite = self.is_infinite() | x.is_infinite();
+        let [u, v] =
+            [x, self].map(|z| z.map(|part| part * scale).unless(is_infinite, z.direction()));
+        let rough = (u + v.times_i()).arg() - (u * u + v * v).arg() * 0.5;
+        let is_positive = x.re.gt(0.0) & x.im.eq(0.0);
+        let is_opposite = ((rough - re).abs() - PI).abs().lt(FRAC_PI_2) & !is_positive;
+        complex(re.unless(is_opposite, re - (re.sign_bit() | PI)), im)
     }
 
     /// The real parts of `asin` and `acos`, each as the two sides of an angle, and the imaginary part of `asin`.
@@ -301,7 +402,7 @@ impl<'a> Complex<'a> {
         let height = asinh((below.conjugate() * above).im);
         // Far out, the products overflow and the functions are logarithms.
         let is_far = self.larger_part().gt(1e18) | self.is_infinite();
-        let far_height = (self.log_given(self.re).re + std::f64::consts::LN_2).copysign(self.im);
+        let far_height = (self.log_given(self.re).re + LN_2).copysign(self.im);
         let of_sine = of_sine.unless(is_far, complex(self.im.abs(), self.re));
         (of_sine, of_cosine, height.unless(is_far, far_height))
     }
@@ -329,12 +430,13 @@ impl<'a> Complex<'a> {
         let (x, y) = (self.re.abs(), self.im);
         let below = 1.0 - x;
         // Dividing twice by the distance from 1 avoids the overflow of its square.
-        let distance = hypot(below, y);
-        let is_at_pole = distance.lt(1e-15);
-        let growth = is_at_pole.select(2.0 / distance, x / distance * 4.0 / distance);
-        let re = log1p(growth) * x.constant(0.25).unless(is_at_pole, 0.5);
+        let half_distance = hypot(below * 0.5, y * 0.5);
+        let is_at_pole = half_distance.lt(1e-17);
+        let growth =
+            is_at_pole.select(SQRT_2 / y.abs().sqrt() - 1.0, x / half_distance / half_distance);
+        let re = log1p(growth) * x.constant(0.25).unless(is_at_pole, 1.0);
         let im = atan2(y, below.fma(x + 1.0, -(y * y)) * 0.5) * 0.5;
-        let angle = (y.sign_bit() | std::f64::consts::FRAC_PI_2).unless(y.is_nan(), y);
+        let angle = (y.sign_bit() | FRAC_PI_2).unless(y.is_nan(), y);
         let limit = complex(x.constant(0.0), angle);
         let result = complex(re, im).unless(self.is_infinite(), limit);
         complex(result.re.copysign(self.re), result.im)

@@ -15,6 +15,7 @@ mod power;
 mod quadrant;
 mod rounding;
 mod trigonometric;
+mod unbounded;
 
 pub(super) use complex::Complex;
 pub(super) use exact::{binade, power_of_two};
