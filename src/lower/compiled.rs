@@ -12,9 +12,9 @@ use super::scalar::define_comparator;
 use crate::context::{CompileOptions, KernelMap, RunContext, Stopwatch};
 use crate::device::GuardedLayout;
 use crate::error::{Error, Result};
-use crate::hlo::{Computation, HloModule, Instruction};
+use crate::hlo::{Computation, HloModule, Instruction, stack};
 use crate::native::{Code, FunctionId, Program, Target};
-use crate::plan::{Fixed, Plan, RoutineChoice};
+use crate::plan::{Fixed, Plan, RoutineChoice, function_depth};
 
 type Entry = unsafe extern "C" fn(buffers: *const *mut u8, state: &RunState<'_>) -> i32;
 
@@ -105,6 +105,7 @@ impl Lowered {
             bands: self.bands,
             arena_bytes: self.arena_bytes,
             guards: self.guards,
+            function_depth: function_depth(&self.plan.steps),
             plan: self.plan,
             kernel_map: self.kernel_map.map(Arc::new),
             code,
@@ -134,6 +135,8 @@ pub(crate) struct Compiled {
     arena_bytes: usize,
     /// With guard pages, each run maps an arena of this layout in place of the one it is given.
     guards: Option<GuardedLayout>,
+    /// Each of these functions may keep tens of kilobytes of spilled values on the stack.
+    function_depth: usize,
     /// Owns the constants whose addresses are in the code.
     pub(crate) plan: Plan,
     /// With profiling, each run needs a recorder that was started for it.
@@ -169,7 +172,8 @@ impl Compiled {
     unsafe fn enter(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
         let state = RunState::new(context, &self.routines, &self.bands);
         // SAFETY: the code touches only these buffers, its constants and its stack.
-        match unsafe { (self.entry)(buffers.as_ptr(), &state) } {
+        let call = || unsafe { (self.entry)(buffers.as_ptr(), &state) };
+        match stack::with_room_for(self.function_depth, call) {
             0 => Ok(()),
             _ => Err(state.into_error()),
         }

@@ -20,6 +20,7 @@ mod steps;
 pub(crate) use band::BAND_ARRAYS;
 pub(crate) use block::TILE_BYTES;
 pub(crate) use display::Listing;
+pub(crate) use outline::function_depth;
 pub(crate) use routines::{Fixed, RoutineChoice, SelectRoutine};
 pub(crate) use steps::{
     Band, Conditional, Loop, Pipeline, Place, RoutineCall, Stage, Step, Value, ValueId, Values,

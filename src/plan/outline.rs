@@ -15,6 +15,15 @@ pub(super) fn outline(steps: &mut Vec<Step>, values: &mut Values) {
     }
 }
 
+/// The most outlined functions that call one another in `steps`.
+pub(crate) fn function_depth(steps: &[Step]) -> usize {
+    let depth = |step: &Step| {
+        let below = step.blocks().into_iter().map(function_depth).max().unwrap_or(0);
+        below + usize::from(matches!(step, Step::Outlined(_)))
+    };
+    steps.iter().map(depth).max().unwrap_or(0)
+}
+
 /// Returns the size of what stays in the function of `steps`.
 fn shorten(steps: &mut Vec<Step>, values: &Values, any: &mut bool) -> usize {
     let mut sizes = Vec::with_capacity(steps.len());
