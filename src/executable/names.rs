@@ -72,7 +72,10 @@ impl Signature {
             ordered.truncate(ordered.iter().rposition(is_readable).map_or(0, |last| last + 1));
             ordered.into_iter().for_each(|position| goes_by_order[position] = true);
         }
-        let matched = self.fill_in_order(&names, sources, |position| goes_by_order[position])?;
+        let mut by_order = (0..arrays.len()).filter(|&at| goes_by_order[at] || names[at].is_none());
+        let defect = by_order.find_map(|position| arrays[position].defect());
+        let matched = self.fill_in_order(&names, sources, |position| goes_by_order[position]);
+        let matched = matched.map_err(|error| with_defect(error, defect))?;
         for (number, source) in matched.sources.iter().enumerate() {
             if let Some(defect) = source.and_then(|position| arrays[position].defect()) {
                 let input = self.inputs()[number].name();
@@ -91,10 +94,7 @@ impl Signature {
         let matched = self.match_arrays(arrays, fits)?;
         let defect = matched.unused.iter().find_map(|&position| arrays[position].defect());
         let names = Vec::from_iter(arrays.iter().map(NamedArray::name));
-        self.require_all(&names, matched).map_err(|error| match defect {
-            Some(defect) => Error::invalid_argument(format!("{error}; {defect}")),
-            None => error,
-        })
+        self.require_all(&names, matched).map_err(|error| with_defect(error, defect))
     }
 
     /// Places each of the `pending` arrays that fits only one free input, until none is left.
@@ -246,6 +246,14 @@ impl Signature {
 
     pub(super) fn list(&self, inputs: impl IntoIterator<Item = usize>) -> String {
         list(inputs.into_iter().map(|input| self.inputs()[input].name()))
+    }
+}
+
+/// An entry that cannot be read is the likely cause of a wrong count.
+fn with_defect(error: Error, defect: Option<&Error>) -> Error {
+    match defect {
+        Some(defect) => Error::invalid_argument(format!("{error}; {defect}")),
+        None => error,
     }
 }
 

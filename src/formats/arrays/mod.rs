@@ -68,7 +68,7 @@ fn decode(file: Arc<Storage>) -> Result<Vec<NamedArray>> {
         bytes if shards::is_index(bytes) => {
             bail!("this is JSON; the index of a sharded checkpoint must be read from its path")
         }
-        _ => bail!("this is not a .npy, .npz or .safetensors file"),
+        _ => bail!("this is not a .npy, .npz or .safetensors file, or the index of one in shards"),
     }
 }
 

@@ -436,6 +436,8 @@ fn a_string_in_a_file_matters_only_to_a_parameter_that_needs_it() {
     }
     fs::write(folder.path("needed.safetensors"), with_a_string("Arg_0")).unwrap();
     folder.fails("run module.hlo needed.safetensors", "cannot read the entry `Arg_0`");
+    fs::write(folder.path("surplus.safetensors"), with_a_string("arr_0")).unwrap();
+    folder.fails("run module.hlo x.npy surplus.safetensors", "cannot read the entry `arr_0`");
 
     // Where names match nothing, the string is passed over, but never if it may be an argument.
     let mut archive = zip::ZipWriter::new(File::create(folder.path("first.npz")).unwrap());
