@@ -56,17 +56,17 @@ pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, D
 pub use device::{
     ALLOCATION_ALIGNMENT, ArrayView, ArrayViewMut, CachingAllocator, Device, DeviceMemory,
     DeviceMemoryAllocator, Event, OwnedDeviceMemory, Platform, ScopedShapedBuffer, ShapedBuffer,
-    SharedShapedBuffer, Stream, TransferManager,
+    SharedShapedBuffer, SharedThreads, Stream, TransferManager,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{
     BoundExecutable, Executable, ExecutionInput, ExecutionOutput, ExecutionProfile,
     HloExecutionProfile, InputInfo, KernelProfile, NameMatch, OutputInfo, PendingExecution,
-    RunOptions, Signature, Stage, compile, inspect,
+    RunOptions, Signature, Stage, compile, inspect, optimize,
 };
 pub use formats::{Snapshot, SymbolicParameter, arrays};
 pub use hlo::{
-    BinaryOp, Builder, DeviceGroups, Direction, FftType, Function, HloModule, IndexMapping,
+    BinaryOp, Builder, Cost, DeviceGroups, Direction, FftType, Function, HloModule, IndexMapping,
     RngAlgorithm, RngDistribution, Transposition, UnaryOp, Value, WindowDimension,
 };
 pub use hlojit_runtime::{InstructionSet, UnknownInstructionSet};

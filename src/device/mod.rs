@@ -11,6 +11,7 @@ mod scoped_shaped_buffer;
 mod shaped_buffer;
 mod shared_shaped_buffer;
 mod stream;
+mod threads;
 mod transfer_manager;
 
 pub use allocator::{ALLOCATION_ALIGNMENT, DeviceMemoryAllocator};
@@ -28,4 +29,5 @@ pub use shaped_buffer::ShapedBuffer;
 pub(crate) use shaped_buffer::{buffer_bytes, live_shape, write_live_sizes};
 pub use shared_shaped_buffer::SharedShapedBuffer;
 pub use stream::{Event, Stream};
+pub use threads::SharedThreads;
 pub use transfer_manager::TransferManager;

@@ -30,6 +30,15 @@ pub enum Stage {
     Graph,
 }
 
+/// Runs the JIT's passes, and returns the module that it would lower.
+pub fn optimize(mut module: HloModule, options: &CompileOptions) -> Result<HloModule> {
+    catch_panic("compilation", || {
+        let signature = Signature::of(&module);
+        jit::optimize(&mut module, &signature, options, None)?;
+        Ok(module)
+    })
+}
+
 /// Compiles a module as far as `stage`, and describes it there.
 pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) -> Result<String> {
     let depth = module.depth();

@@ -83,6 +83,10 @@ impl Program for JitExecutable {
         self.code.arena_bytes()
     }
 
+    fn machine_code_bytes(&self) -> usize {
+        self.code.code_bytes()
+    }
+
     unsafe fn launch(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {
         // SAFETY: generated code has the same contract.
         unsafe { self.code.run(buffers, context) }

@@ -30,7 +30,7 @@ pub use bound::BoundExecutable;
 pub use compile::compile;
 use execution::Execution;
 pub use input::ExecutionInput;
-pub use inspect::{Stage, inspect};
+pub use inspect::{Stage, inspect, optimize};
 pub(crate) use jit::pass_options;
 pub use names::NameMatch;
 pub use output::{ExecutionOutput, PendingExecution};
@@ -64,6 +64,9 @@ pub trait Executable: Program {
 
     /// The size of the arena that each run takes from its allocator, besides the result.
     fn scratch_bytes(&self) -> usize;
+
+    /// The size of the generated machine code, which is 0 on the interpreter.
+    fn code_bytes(&self) -> usize;
 
     /// How long the compilation took.
     fn compile_time(&self) -> Duration;
@@ -134,6 +137,10 @@ impl<P: Program> Executable for P {
 
     fn scratch_bytes(&self) -> usize {
         self.arena_bytes()
+    }
+
+    fn code_bytes(&self) -> usize {
+        self.machine_code_bytes()
     }
 
     fn compile_time(&self) -> Duration {

@@ -18,6 +18,10 @@ pub(crate) trait Program: Send + Sync + 'static {
 
     fn arena_bytes(&self) -> usize;
 
+    fn machine_code_bytes(&self) -> usize {
+        0
+    }
+
     /// Writes every byte of the results.
     ///
     /// # Safety

@@ -46,6 +46,7 @@ pub struct InputInfo {
 #[derive(Clone, Debug)]
 pub struct OutputInfo {
     name: String,
+    memory_kind: Option<String>,
     shape: ArrayShape,
     index: ShapeIndex,
     aliased_input: Option<usize>,
@@ -86,7 +87,9 @@ impl Signature {
         let mut outputs = Vec::new();
         for (array, index) in result_shape.leaves().zip(result_shape.leaf_indices()) {
             let given = module.result_names.get(outputs.len()).filter(|name| !name.is_empty());
+            let memory_kind = module.result_memory_kinds.get(outputs.len());
             outputs.push(OutputInfo {
+                memory_kind: memory_kind.filter(|kind| !kind.is_empty()).cloned(),
                 name: given.cloned().unwrap_or_else(|| indexed("result", &index)),
                 shape: array.clone(),
                 index,
@@ -297,6 +300,12 @@ impl InputInfo {
 }
 
 impl OutputInfo {
+    /// The kind of memory that a StableHLO module asks for, such as `pinned_host`. It is only a
+    /// label for the framework, since all memory is the host's.
+    pub fn memory_kind(&self) -> Option<&str> {
+        self.memory_kind.as_deref()
+    }
+
     /// The framework's name, or else one such as `result[0]`.
     pub fn name(&self) -> &str {
         &self.name

@@ -4,6 +4,7 @@ mod attributes;
 mod builder;
 mod builtin;
 mod computation;
+mod cost;
 mod elementwise;
 pub(crate) mod infer;
 pub(crate) mod limits;
@@ -18,6 +19,7 @@ pub use attributes::{FftType, RngAlgorithm, RngDistribution, Transposition, Wind
 pub use builder::{Builder, DeviceGroups, Function, IndexMapping, Value};
 pub(crate) use builtin::Builtin;
 pub(crate) use computation::{Computation, Instruction, InstructionId, Metadata, Operands, Origin};
+pub use cost::Cost;
 pub use elementwise::{BinaryOp, Direction, UnaryOp};
 pub use module::HloModule;
 pub(crate) use module::{Alias, ComputationId, RngSeed};

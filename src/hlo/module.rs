@@ -47,6 +47,8 @@ pub struct HloModule {
     pub(crate) buffer_donors: Vec<(usize, ShapeIndex)>,
     /// The framework's name for each array of the result; empty where it gave none.
     pub(crate) result_names: Vec<String>,
+    /// Likewise, the kind of memory that the framework wants each in.
+    pub(crate) result_memory_kinds: Vec<String>,
     pub(crate) replica_count: usize,
     pub(crate) partition_count: usize,
     /// Chosen when the module is compiled, unless it comes from a snapshot.
@@ -72,6 +74,7 @@ impl HloModule {
             aliases: Vec::new(),
             buffer_donors: Vec::new(),
             result_names: Vec::new(),
+            result_memory_kinds: Vec::new(),
             replica_count: 1,
             partition_count: 1,
             rng_seed: None,

@@ -149,6 +149,10 @@ impl Compiled {
         self.arena_bytes
     }
 
+    pub(crate) fn code_bytes(&self) -> usize {
+        self.code.bytes()
+    }
+
     /// Makes the one call that is an execution.
     ///
     /// # Safety

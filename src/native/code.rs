@@ -73,6 +73,11 @@ impl Code {
         std::ptr::with_exposed_provenance(address)
     }
 
+    /// The size of all functions, without the padding between them.
+    pub(crate) fn bytes(&self) -> usize {
+        self.extents.iter().flatten().map(|(_, size)| size).sum()
+    }
+
     /// Appends the functions to the file in which Linux's `perf` looks up generated code.
     pub(crate) fn add_to_perf_map(&self) -> Result<()> {
         let line = |((name, _), extent): (&(String, _), &Option<(usize, usize)>)| {

@@ -3,6 +3,7 @@
 mod report;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -108,6 +109,24 @@ impl HloExecutionProfile {
         kernels
     }
 
+    /// The run in order: each group of kernels that were timed together, the slowest first, with
+    /// every interval in which it ran. Times are since the start of the run, and there are at most
+    /// 65,536 intervals in all.
+    pub fn timeline(&self) -> Vec<(Vec<KernelProfile<'_>>, Vec<Range<Duration>>)> {
+        let mut groups = Vec::new();
+        for mut kernels in self.by_span() {
+            kernels.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+            groups.push((kernels, Vec::new()));
+        }
+        let mut start = Duration::ZERO;
+        for &(span, end) in &self.readings.events {
+            groups[span].1.push(start..end);
+            start = end;
+        }
+        groups.retain(|(kernels, intervals)| !kernels.is_empty() && !intervals.is_empty());
+        groups
+    }
+
     /// The kernels that ran in each span, with their shares of its time.
     fn by_span(&self) -> Vec<Vec<KernelProfile<'_>>> {
         let mut spans = vec![Vec::new(); self.readings.span_times.len()];
@@ -159,6 +178,12 @@ impl<'a> KernelProfile<'a> {
     pub fn source_lines(&self) -> Vec<(&'a str, u32)> {
         let recorded = self.info.origins.iter().filter_map(|origin| origin.metadata.as_deref());
         distinct(recorded.filter_map(|m| Some((m.source_file.as_deref()?, m.source_line))))
+    }
+
+    /// The framework's names for those instructions, such as `jit(f)/attention/dot_general`.
+    pub fn operation_names(&self) -> Vec<&'a str> {
+        let recorded = self.info.origins.iter().filter_map(|origin| origin.metadata.as_deref());
+        distinct(recorded.map(|metadata| &*metadata.op_name).filter(|name| !name.is_empty()))
     }
 
     /// The name of the innermost `while` that it is in.

@@ -132,17 +132,29 @@ impl<'b, 'a> Importer<'b, 'a> {
             results.iter().map(|result| result.shape()).collect::<Result<Vec<_>>>()?;
         let mut module = self.builder.build(self.packed(&results))?;
 
-        let result = module.entry().result_shape().with_default_layout();
-        let entry = module.entry;
-        set_entry_layouts(&mut module[entry], &shapes, &result)?;
         let result_attributes = main.attributes.array("res_attrs");
+        let mut laid_out_results = Vec::new();
         for (number, shape) in result_shapes.iter().enumerate() {
             let attributes = result_attributes.get(number).and_then(Attribute::as_dictionary);
-            let name = attributes
-                .and_then(|a| a.text("jax.result_info").ok())
-                .filter(|_| shape.as_array().is_some());
-            module.result_names.extend(shape.leaves().map(|_| name.unwrap_or_default().to_owned()));
+            let for_each_array = |key| {
+                let text = attributes.and_then(|a| a.text(key).ok());
+                let text = text.filter(|_| shape.as_array().is_some()).unwrap_or_default();
+                shape.leaves().map(move |_| text.to_owned())
+            };
+            module.result_names.extend(for_each_array("jax.result_info"));
+            module.result_memory_kinds.extend(for_each_array("mhlo.memory_kind"));
+            laid_out_results.push(with_layout_mode(shape.with_default_layout(), attributes)?);
         }
+        let result = match &laid_out_results[..] {
+            [only] => only.clone(),
+            _ => Shape::tuple(laid_out_results),
+        };
+        let mut laid_out_parameters = Vec::new();
+        for (parameter, shape) in parameters.iter().zip(&shapes) {
+            laid_out_parameters.push(with_layout_mode(shape.clone(), parameter.attributes)?);
+        }
+        let entry = module.entry;
+        set_entry_layouts(&mut module[entry], &laid_out_parameters, &result)?;
         for (number, (parameter, shape)) in parameters.iter().zip(&shapes).enumerate() {
             let (Some(attributes), Shape::Array(_)) = (parameter.attributes, shape) else {
                 continue;
@@ -162,6 +174,20 @@ impl<'b, 'a> Importer<'b, 'a> {
         }
         Ok(module)
     }
+}
+
+/// Gives an array the order of dimensions in its `mhlo.layout_mode`, which is `default`, `auto` or
+/// a layout such as `{0,1}`. Tiles, after a colon, are for other processors.
+fn with_layout_mode(shape: Shape, attributes: Option<&Attributes>) -> Result<Shape> {
+    let mode = attributes.and_then(|a| a.text("mhlo.layout_mode").ok()).unwrap_or_default();
+    let (Shape::Array(array), Some(layout)) = (&shape, mode.strip_prefix('{')) else {
+        return Ok(shape);
+    };
+    let order = layout.split([':', '}']).next().unwrap_or_default();
+    let order: Result<Vec<usize>, _> =
+        order.split_terminator(',').map(|dimension| dimension.trim().parse()).collect();
+    let Ok(order) = order else { bail!("`{mode}` is not a layout") };
+    Ok(array.clone().with_layout(&order)?.into())
 }
 
 /// Puts back, as unused parameters, the arguments that JAX dropped. Tokens stay in front.
