@@ -21,7 +21,11 @@ pub struct Header {
 
 impl Header {
     pub const fn of<T>() -> Self {
-        Self { size: size_of::<T>(), extensions: ptr::null() }
+        Self::with_extensions::<T>(ptr::null())
+    }
+
+    pub const fn with_extensions<T>(extensions: *const c_void) -> Self {
+        Self { size: size_of::<T>(), extensions }
     }
 }
 
@@ -103,6 +107,8 @@ impl<T> Given<T> {
 pub struct GivenSlice<T>(Given<T>, usize);
 
 impl<T> GivenSlice<T> {
+    pub const EMPTY: Self = Self(Given(ptr::null()), 0);
+
     pub fn get(&self) -> Result<&[T]> {
         // SAFETY: only callers make these.
         unsafe { self.0.with_length(self.1) }
@@ -125,15 +131,33 @@ pub const fn text(text: &str) -> Lent<u8> {
     Lent::new(text.as_bytes())
 }
 
-/// An empty list, its owner and the owner's deleter, which jaxlib calls even so.
+/// Like [`Lent`], for the calls that put the length first.
 #[repr(C)]
-pub struct EmptyList(Lent<u64>, *const c_void, extern "C" fn(*const c_void));
+pub struct Listed<T>(usize, *const T);
 
-impl EmptyList {
-    pub fn new() -> Self {
-        extern "C" fn delete(_: *const c_void) {}
-        Self(Lent::EMPTY, ptr::null(), delete)
+impl<T> Listed<T> {
+    pub const fn new(elements: &[T]) -> Self {
+        Self(elements.len(), elements.as_ptr())
     }
+}
+
+/// A list for the caller, its owner and the owner's deleter.
+#[repr(C)]
+pub struct Owned(Lent<u8>, *mut String, extern "C" fn(Option<Box<String>>));
+
+impl Owned {
+    /// Of any type of element. jaxlib calls the deleter even so.
+    pub fn empty() -> Self {
+        Self(Lent(ptr::dangling::<u64>().cast(), 0), ptr::null_mut(), Self::delete)
+    }
+
+    pub fn text(contents: &str) -> Self {
+        let owner = Box::new(contents.to_owned());
+        Self(text(&owner), Box::into_raw(owner), Self::delete)
+    }
+
+    #[expect(clippy::box_collection, reason = "the caller holds a thin pointer")]
+    extern "C" fn delete(_: Option<Box<String>>) {}
 }
 
 /// `PJRT_NamedValue`: an option or an attribute.
@@ -151,20 +175,29 @@ union Value {
     text: *const u8,
     integer: i64,
     integers: *const i64,
+    float: f32,
     flag: u8,
 }
 
 const TEXT: c_int = 0;
 const INTEGER: c_int = 1;
 const INTEGERS: c_int = 2;
+const FLOAT: c_int = 3;
 const FLAG: c_int = 4;
 
 pub type Attribute = NamedValue<Lent<u8>>;
 
-// SAFETY: its only constructor takes static data.
+// SAFETY: its constructors take static data.
 unsafe impl Sync for Attribute {}
+// SAFETY: as above.
+unsafe impl Send for Attribute {}
 
 impl Attribute {
+    pub const fn float(name: &'static str, float: f32) -> Self {
+        let value = Value { float };
+        Self { _header: Header::of::<Self>(), name: text(name), kind: FLOAT, value, length: 1 }
+    }
+
     pub const fn integers(name: &'static str, integers: &'static [i64]) -> Self {
         let (value, length) = (Value { integers: integers.as_ptr() }, integers.len());
         Self { _header: Header::of::<Self>(), name: text(name), kind: INTEGERS, value, length }

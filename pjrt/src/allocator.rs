@@ -36,6 +36,10 @@ impl CountingAllocator {
         Self { inner: CachingAllocator::new(CACHE_LIMIT), in_use: 0.into(), peak: 0.into() }
     }
 
+    pub fn reset_peak(&self) {
+        self.peak.store(self.in_use.load(Relaxed), Relaxed);
+    }
+
     pub fn statistics(&self) -> Statistics {
         let in_use = self.in_use.load(Relaxed) as i64;
         Statistics {

@@ -1,22 +1,83 @@
-//! `PJRT_Buffer`: one row-major array or a token, and who keeps its memory alive.
+//! `PJRT_Buffer`: one array or a token, and who keeps its memory alive.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hlojit::{Result, ScopedShapedBuffer, Shape};
+use hlojit::{Result, ScopedShapedBuffer, Shape, ShapedBuffer};
 
-use crate::abi::Lent;
-use crate::client::Device;
+use crate::device::Device;
 use crate::element_type;
 use crate::error::invalid;
+use crate::layout::Layout;
+use crate::memory::MemoryKind;
+
+/// What callers ask of a buffer, even a deleted one. The outputs of all runs share theirs.
+pub struct Description {
+    pub device: Arc<Device>,
+    pub memory: MemoryKind,
+    pub element_type: c_int,
+    pub dims: Vec<i64>,
+    pub layout: Layout,
+    pub byte_size: usize,
+}
+
+impl Description {
+    pub fn new(device: &Arc<Device>, memory: MemoryKind, shape: &Shape) -> Result<Arc<Self>> {
+        let dims = shape.as_array().map_or(&[][..], |array| array.dims());
+        Ok(Arc::new(Self {
+            device: device.clone(),
+            memory,
+            element_type: element_type::code_of(shape)?,
+            dims: dims.iter().map(|&size| size as i64).collect(),
+            layout: Layout::of(shape),
+            byte_size: shape.as_array().map_or(0, |array| array.byte_size()),
+        }))
+    }
+}
+
+pub enum Storage {
+    Owned(ScopedShapedBuffer),
+    /// Another library's memory, which is never written.
+    Viewed {
+        view: ShapedBuffer<'static>,
+        _loan: Loan,
+    },
+}
+
+impl Storage {
+    pub fn as_shaped_buffer(&self) -> &ShapedBuffer<'_> {
+        match self {
+            Self::Owned(buffer) => buffer.as_shaped_buffer(),
+            Self::Viewed { view, .. } => view,
+        }
+    }
+}
+
+/// Tells the owner of some memory, when it is dropped, that the memory is no longer read.
+pub struct Loan {
+    pub address: *const u8,
+    pub end: Option<extern "C" fn(*const u8, *mut c_void)>,
+    pub argument: *mut c_void,
+}
+
+// SAFETY: the pointers are only handed back to the owner, whom the API lets any thread call.
+unsafe impl Send for Loan {}
+// SAFETY: a shared loan does nothing.
+unsafe impl Sync for Loan {}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(end) = self.end {
+            end(self.address, self.argument);
+        }
+    }
+}
 
 /// Each run that reads the memory has a reference, so that deleting a buffer never waits.
-pub type Contents = Arc<ScopedShapedBuffer>;
+pub type Contents = Arc<Storage>;
 
 pub struct Buffer {
-    pub device: Arc<Device>,
-    pub element_type: c_int,
-    dims: Vec<i64>,
+    pub description: Arc<Description>,
     state: Mutex<State>,
 }
 
@@ -27,33 +88,21 @@ struct State {
     external_references: Vec<Contents>,
 }
 
-pub fn dims_of(shape: &Shape) -> impl Iterator<Item = i64> {
-    shape.as_array().map_or(&[][..], |array| array.dims()).iter().map(|&size| size as i64)
-}
+pub const DELETED: &str = "the buffer was deleted or donated";
 
 impl Buffer {
-    pub fn new(device: &Arc<Device>, contents: ScopedShapedBuffer) -> Result<Self> {
-        Ok(Self {
-            device: device.clone(),
-            element_type: element_type::code_of(contents.on_host_shape())?,
-            dims: dims_of(contents.on_host_shape()).collect(),
-            state: Mutex::new(State {
-                contents: Some(Arc::new(contents)),
-                external_references: Vec::new(),
-            }),
-        })
+    /// Without storage, the buffer is born deleted.
+    pub fn new(description: Arc<Description>, storage: Option<Storage>) -> Self {
+        let state = State { contents: storage.map(Arc::new), external_references: Vec::new() };
+        Self { description, state: Mutex::new(state) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn dims(&self) -> Lent<i64> {
-        Lent::new(&self.dims)
-    }
-
     pub fn contents(&self) -> Result<Contents> {
-        self.state().contents.clone().ok_or_else(|| invalid("the buffer was deleted or donated"))
+        self.state().contents.clone().ok_or_else(|| invalid(DELETED))
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -86,10 +135,5 @@ impl Buffer {
         // NumPy takes null as a request to allocate.
         let for_no_elements = std::ptr::without_provenance(hlojit::ALLOCATION_ALIGNMENT);
         Ok(if address.is_null() { for_no_elements } else { address })
-    }
-
-    pub fn byte_size(&self) -> usize {
-        let element_size = element_type::from_code(self.element_type).map_or(0, |t| t.byte_size());
-        self.dims.iter().fold(element_size, |size, &dim| size.saturating_mul(dim as usize))
     }
 }

@@ -1,26 +1,43 @@
 //! Lets programs call back into Python, for `jax.debug.print` and `jax.pure_callback`.
 //!
 //! jaxlib's handler for these calls works only on its own back ends. So the Python package gives
-//! the library a handler, through the one export that is not part of PJRT.
+//! the library a handler, and names each program's list of functions in a compile option.
 
+use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use hlojit::{CallFrame, CustomCallResult, CustomCalls, Error, ErrorKind};
+use hlojit::{ArrayShape, CallFrame, CustomCallResult, CustomCalls, Error, ErrorKind, Result};
 
 use crate::abi::{GivenSlice, Lent};
+use crate::{element_type, interrupt};
 
 const TARGETS: [&str; 2] =
     ["xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback"];
 
-/// One call of a Python function. `callbacks.py` declares the same struct.
+/// A row-major array. `callbacks.py` declares the same structs.
+#[repr(C)]
+struct HostArray {
+    bytes: Lent<u8>,
+    dims: Lent<usize>,
+    element_type: c_int,
+}
+
+impl HostArray {
+    fn new(shape: &ArrayShape, bytes: Lent<u8>) -> Result<Self> {
+        let element_type = element_type::code_of(&shape.clone().into())?;
+        Ok(Self { bytes, dims: Lent::new(shape.dims()), element_type })
+    }
+}
+
+/// One call of a Python function.
 #[repr(C)]
 pub struct HostCall {
-    /// Which function.
+    /// Which program's list, and which function in it.
+    list: i64,
     index: u64,
-    /// The bytes of each array, in row-major order.
-    operands: Lent<Lent<u8>>,
-    /// The same for the results, which the handler writes.
-    results: Lent<Lent<u8>>,
+    operands: Lent<HostArray>,
+    /// The handler writes these.
+    results: Lent<HostArray>,
     /// Sets `outcome`, which is the first argument. The message, in UTF-8, is empty on success.
     finish: extern "C" fn(&mut Option<String>, &GivenSlice<u8>),
     outcome: *mut Option<String>,
@@ -30,43 +47,51 @@ type Handler = extern "C" fn(&HostCall);
 
 static HANDLER: OnceLock<Handler> = OnceLock::new();
 
-/// Sets the handler for the clients that are created afterwards. Only the first call counts.
+/// Sets the handler for the programs that are compiled afterwards. Only the first call counts.
 #[unsafe(no_mangle)]
 pub extern "C" fn hlojit_set_python_handler(handler: Handler) {
     HANDLER.get_or_init(|| handler);
 }
 
-pub fn custom_calls() -> CustomCalls {
+/// The custom calls of a program whose Python functions, if it has any, are in this list.
+pub fn custom_calls(list: Option<i64>) -> CustomCalls {
     let mut calls = CustomCalls::new();
-    if let Some(&handler) = HANDLER.get() {
+    if let (Some(&handler), Some(list)) = (HANDLER.get(), list) {
         for target in TARGETS {
-            calls.register(target, move |frame| call(handler, frame));
+            calls.register(target, move |frame| call(handler, list, frame));
         }
     }
     calls
 }
 
-fn call(handler: Handler, frame: CallFrame<'_, '_>) -> CustomCallResult {
+fn call(handler: Handler, list: i64, frame: CallFrame<'_, '_>) -> CustomCallResult {
     extern "C" fn finish(outcome: &mut Option<String>, message: &GivenSlice<u8>) {
         *outcome = Some(String::from_utf8_lossy(message.get().unwrap_or_default()).into());
     }
-    let writable = |bytes: &mut [u8]| Lent(bytes.as_mut_ptr().cast_const(), bytes.len());
-    let operands = Vec::from_iter(frame.operands.iter().map(|array| Lent::new(array.bytes())));
-    let results = Vec::from_iter(frame.results.iter_mut().map(|array| writable(array.bytes_mut())));
+    let mut operands = Vec::new();
+    for array in frame.operands {
+        operands.push(HostArray::new(array.shape(), Lent::new(array.bytes()))?);
+    }
+    let mut results = Vec::new();
+    for array in frame.results {
+        let (shape, bytes) = (array.shape(), array.bytes_mut());
+        results.push(HostArray::new(shape, Lent(bytes.as_mut_ptr(), bytes.len()))?);
+    }
     let mut outcome = None;
-    handler(&HostCall {
-        index: frame.attributes.integer("index")?,
-        operands: Lent::new(&operands),
-        results: Lent::new(&results),
-        finish,
-        outcome: &raw mut outcome,
-    });
+    // Python raises for a pending signal as it enters the handler, and ctypes drops that.
+    if !interrupt::is_requested() {
+        handler(&HostCall {
+            list,
+            index: frame.attributes.integer("index")?,
+            operands: Lent::new(&operands),
+            results: Lent::new(&results),
+            finish,
+            outcome: &raw mut outcome,
+        });
+    }
     match outcome {
         Some(message) if message.is_empty() => Ok(()),
         Some(message) => Err(message.into()),
-        // Python raises for a pending signal as it enters the handler, and ctypes drops that.
-        None => {
-            Err(Error::new(ErrorKind::Cancelled, "a callback was interrupted, as by Ctrl-C").into())
-        }
+        None => Err(Error::new(ErrorKind::Cancelled, "a signal interrupted a callback").into()),
     }
 }

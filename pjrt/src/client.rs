@@ -1,43 +1,47 @@
-//! `PJRT_Client`, and its one device.
+//! `PJRT_Client`, and the options that it is created with.
 
 use std::ffi::{c_int, c_void};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use hlojit::{CompileOptions, DumpOptions, Result, RunOptions};
+use hlojit::{CompileOptions, DumpOptions, Result, SharedThreads};
 
 use crate::abi::{self, Attribute, Given, GivenSlice, Lent, NamedValue, arguments};
-use crate::allocator::CountingAllocator;
-use crate::callback;
-use crate::error::invalid;
-use crate::memory::Memory;
+use crate::device::Device;
+use crate::error::{invalid, unimplemented};
 
-pub const PLATFORM: &str = "hlojit";
 pub const VERSION: &str = concat!("hlojit ", env!("CARGO_PKG_VERSION"));
+
+/// The name that a client answers to. Under `cpu`, frameworks treat it as their own CPU back end.
+#[derive(Clone, Copy)]
+pub enum Platform {
+    Hlojit,
+    Cpu,
+}
+
+impl Platform {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hlojit => "hlojit",
+            Self::Cpu => "cpu",
+        }
+    }
+}
+
+impl FromStr for Platform {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let known = [Self::Hlojit, Self::Cpu].into_iter().find(|known| known.name() == name);
+        known.ok_or("it must be `hlojit` or `cpu`")
+    }
+}
 
 pub struct Client {
     pub device: Arc<Device>,
-}
-
-/// Also serves as its own description and, since that comes first, as its memory.
-#[repr(C)]
-pub struct Device {
-    _memory: Memory,
-    /// The device's address, for the lists of devices and of memories to point to.
-    this: usize,
-    pub allocator: Arc<CountingAllocator>,
     pub compile_options: CompileOptions,
-    pub run_options: RunOptions,
-}
-
-impl Device {
-    pub fn handle(&self) -> *const Self {
-        self
-    }
-
-    pub fn as_list(&self) -> Lent<usize> {
-        Lent::new(std::slice::from_ref(&self.this))
-    }
+    /// Apart from the rest, since compiling a program again to describe it must not dump it again.
+    pub dump: Option<DumpOptions>,
 }
 
 arguments!(PluginAttributes { attributes: Lent<Attribute> });
@@ -57,25 +61,23 @@ arguments!(Create {
 });
 
 pub fn create(arguments: &mut Create) -> Result<()> {
-    let mut compile_options = CompileOptions::new().with_custom_calls(callback::custom_calls());
+    let (mut compile_options, mut platform) = (CompileOptions::new(), Platform::Hlojit);
+    let mut dump = None;
     for option in arguments.options.get()? {
-        compile_options = match option.name.get()? {
-            b"threads" => compile_options.with_threads(parsed(option)?),
-            b"strict" => compile_options.with_strict(parsed(option)?),
-            b"dump_to" => compile_options.with_dump(DumpOptions::new(parsed::<String>(option)?)),
+        match option.name.get()? {
+            b"threads" => compile_options = compile_options.with_threads(parsed(option)?),
+            b"strict" => compile_options = compile_options.with_strict(parsed(option)?),
+            b"dump_to" => dump = Some(DumpOptions::new(parsed::<String>(option)?)),
+            b"platform" => platform = parsed(option)?,
+            b"num_nodes" if parsed::<usize>(option)? > 1 => {
+                return Err(unimplemented("hlojit's plugin cannot run across several processes"));
+            }
             // JAX gives every plugin the same options.
-            _ => compile_options,
-        };
+            _ => {}
+        }
     }
-    let allocator = Arc::new(CountingAllocator::new());
-    let device = Arc::new_cyclic(|this: &std::sync::Weak<Device>| Device {
-        _memory: Memory::new(),
-        this: this.as_ptr().expose_provenance(),
-        run_options: RunOptions::new().with_allocator(allocator.clone()),
-        allocator,
-        compile_options,
-    });
-    arguments.client = abi::give(Client { device });
+    let device = Device::new(platform, SharedThreads::new(compile_options.threads()));
+    arguments.client = abi::give(Client { device, compile_options, dump });
     Ok(())
 }
 

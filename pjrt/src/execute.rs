@@ -1,15 +1,17 @@
 //! Runs an executable on the caller's thread, with donation.
 
+use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, LazyLock};
 
 use hlojit::{ExecutionInput, Result, RunOptions, ScopedShapedBuffer, Shape, ShapedBuffer};
 
 use crate::abi::{self, Given, GivenSlice, arguments};
-use crate::buffer::{Buffer, Contents};
+use crate::buffer::{Buffer, Contents, Description, Storage};
 use crate::error::invalid;
 use crate::event::{self, Event};
-use crate::executable::Executable;
+use crate::executable::{Executable, Program};
+use crate::{interrupt, profiler};
 
 arguments!(Options {
     _send_and_receive: [*const c_void; 4],
@@ -49,13 +51,20 @@ pub fn execute(call: &mut Execute) -> Result<()> {
         None => &[],
     };
     let outputs = call.output_lists.optional().copied().unwrap_or_default();
-    if outputs.is_null() && !program.output_types.is_empty() {
+    if outputs.is_null() && !program.outputs.is_empty() {
         return Err(invalid("there is no room for the outputs"));
     }
 
-    let result = run(&*program.code()?, &program.device.run_options, arguments, not_donated)?;
-    for (index, element) in result.into_elements()?.into_iter().enumerate() {
-        let buffer = abi::give(Buffer::new(&program.device, element)?);
+    let result = run_until_interrupted(program, arguments, not_donated)?;
+    let mut elements =
+        result.map(ScopedShapedBuffer::into_elements).transpose()?.map(Vec::into_iter);
+    for (index, output) in program.outputs.iter().enumerate() {
+        let element = elements.as_mut().and_then(Iterator::next);
+        let description = match element.as_ref().filter(|_| program.is_dynamic) {
+            Some(live) => Description::new(&output.device, output.memory, live.on_host_shape())?,
+            None => output.clone(),
+        };
+        let buffer = abi::give(Buffer::new(description, element.map(Storage::Owned)));
         // SAFETY: the caller promises room for each output.
         unsafe { outputs.add(index).write(buffer) };
     }
@@ -63,6 +72,28 @@ pub fn execute(call: &mut Execute) -> Result<()> {
         **done = event::READY;
     }
     Ok(())
+}
+
+/// After Ctrl-C there is no result, and the outputs are born deleted. An error would reach Python
+/// first, and take the place of its `KeyboardInterrupt`.
+fn run_until_interrupted(
+    program: &Program,
+    arguments: &[Given<Buffer>],
+    not_donated: &[i64],
+) -> Result<Option<ScopedShapedBuffer>> {
+    let token = interrupt::token_for_run();
+    let options = match token {
+        Some(token) => &program.device.run_options.clone().with_cancellation(token.clone()),
+        None => &program.device.run_options,
+    };
+    let outcome = profiler::observe(&*program.code()?, options, |code, options| {
+        run(code, options, arguments, not_donated)
+    });
+    if outcome.is_err() && token.is_some_and(|token| token.is_cancelled()) {
+        interrupt::raise();
+        return Ok(None);
+    }
+    outcome.map(Some)
 }
 
 fn run(
@@ -93,7 +124,29 @@ fn run(
     for &number in not_donated {
         is_donated.get_mut(number as usize).into_iter().for_each(|flag| *flag = false);
     }
+    check_single_use(arguments, &is_donated)?;
     run_with_donation(code, options, arguments, contents, &is_donated)
+}
+
+/// A donated buffer may be no other argument.
+fn check_single_use(arguments: &[Given<Buffer>], is_donated: &[bool]) -> Result<()> {
+    // Most calls are spared the map.
+    let mut addresses = Vec::from_iter(arguments.iter().map(Given::as_ptr));
+    addresses.sort_unstable();
+    if !addresses.windows(2).any(|pair| pair[0] == pair[1]) {
+        return Ok(());
+    }
+    let mut first_uses = HashMap::new();
+    for (number, argument) in arguments.iter().enumerate() {
+        let first = *first_uses.entry(argument.as_ptr()).or_insert(number);
+        if first != number && (is_donated[first] || is_donated[number]) {
+            return Err(invalid(format!(
+                "arguments {first} and {number} are the same buffer, which is donated; \
+                 a call cannot donate a buffer twice, or both donate and read it"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// JAX passes an empty array for a token.
@@ -102,8 +155,8 @@ fn borrow<'a>(contents: &'a Contents, parameter: &Shape) -> &'a ShapedBuffer<'a>
     if matches!(parameter, Shape::Token) { &TOKEN } else { contents.as_shaped_buffer() }
 }
 
-/// A donated buffer is deleted. Its memory is reused unless something else still reads it: a NumPy
-/// view, another run, or another argument.
+/// A donated buffer is deleted. Its memory is reused unless it is another library's, or
+/// something else still reads it: a NumPy view, or another run.
 fn run_with_donation(
     code: &dyn hlojit::Executable,
     options: &RunOptions,
@@ -116,8 +169,11 @@ fn run_with_donation(
         .map(|(number, contents)| match donor(number) {
             Some(buffer) => {
                 buffer.delete();
-                Arc::try_unwrap(contents)
-                    .map_or_else(|held| (None, Some(held)), |c| (Some(c), None))
+                match Arc::try_unwrap(contents) {
+                    Ok(Storage::Owned(memory)) => (Some(memory), None),
+                    Ok(viewed) => (None, Some(Arc::new(viewed))),
+                    Err(held) => (None, Some(held)),
+                }
             }
             None => (None, Some(contents)),
         })
@@ -134,8 +190,8 @@ fn run_with_donation(
     if outcome.is_err() {
         // What the run has not consumed goes back to its buffer.
         for (number, input) in inputs.iter_mut().enumerate() {
-            let left =
-                shared[number].clone().or_else(|| input.take_donated(&[]).ok().map(Arc::new));
+            let unused = input.take_donated(&[]).ok().map(Storage::Owned);
+            let left = unused.map(Arc::new).or_else(|| shared[number].clone());
             if let (Some(buffer), Some(contents)) = (donor(number), left) {
                 buffer.restore(contents);
             }

@@ -1,17 +1,53 @@
-//! `PJRT_Memory`: the device's one memory space, to which callers may attach data of their own.
+//! `PJRT_Memory`: a device's memory spaces, to which callers may attach data of their own.
 
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Mutex, PoisonError};
 
-use crate::abi::Header;
+use hlojit::Result;
 
-pub const KIND: &str = "device";
+use crate::abi::{Given, Header, Lent};
+use crate::error::unimplemented;
+
+/// All kinds are the host's memory. An array only remembers which one it was put in.
+#[derive(Clone, Copy, Default)]
+pub enum MemoryKind {
+    #[default]
+    Device,
+    PinnedHost,
+    UnpinnedHost,
+}
+
+impl MemoryKind {
+    pub const ALL: [Self; 3] = [Self::Device, Self::PinnedHost, Self::UnpinnedHost];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::PinnedHost => "pinned_host",
+            Self::UnpinnedHost => "unpinned_host",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Result<Self> {
+        let kind = Self::ALL.into_iter().find(|kind| kind.name() == name);
+        kind.ok_or_else(|| unimplemented(format!("hlojit has no memory of the kind `{name}`")))
+    }
+
+    /// That of a memory which the caller may leave out.
+    pub fn of(memory: &Given<Memory>) -> Self {
+        memory.optional().map(|memory| memory.kind).unwrap_or_default()
+    }
+}
 
 #[repr(C)]
 pub struct Memory {
     methods: &'static Methods,
+    pub kind: MemoryKind,
+    pub description: String,
+    /// The address of its device.
+    device: usize,
     /// By the address of the caller's key.
     attachments: Mutex<HashMap<usize, Attachment>>,
 }
@@ -43,14 +79,19 @@ impl Drop for Attachment {
 }
 
 impl Memory {
-    pub fn new() -> Self {
+    pub fn new(kind: MemoryKind, device: usize) -> Self {
         static METHODS: Methods = Methods {
             header: Header::of::<Methods>(),
             instance_size: size_of::<&Methods>(),
             get: Memory::get,
             set: Memory::set,
         };
-        Self { methods: &METHODS, attachments: Mutex::default() }
+        let description = format!("HlojitMemory(id={}, kind={})", kind as usize, kind.name());
+        Self { methods: &METHODS, kind, description, device, attachments: Mutex::default() }
+    }
+
+    pub fn devices(&self) -> Lent<usize> {
+        Lent::new(std::slice::from_ref(&self.device))
     }
 
     extern "C" fn get(&self, key: *const c_void) -> *mut c_void {

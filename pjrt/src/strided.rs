@@ -1,23 +1,33 @@
 //! Copies an array between two memories that each have any strides.
 
-use hlojit::ArrayShape;
+use std::cmp::Reverse;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+
+use hlojit::{ArrayShape, ElementType, Result, SharedThreads};
 
 /// A copy that reorders elements is cut into tiles of at most this many, which fit the cache.
 const TILE_ELEMENTS: usize = 1024;
 
-/// The byte strides of a packed array with this order of dimensions, the fastest first.
-pub fn packed_strides(shape: &ArrayShape, minor_to_major: &[usize]) -> Vec<i64> {
+/// A thread's share of a copy has at least this many bytes, which repay waking it.
+const MIN_SHARE_BYTES: usize = 256 << 10;
+
+/// The byte strides of an array that has no gaps, in the order of its layout.
+pub fn packed_strides(shape: &ArrayShape) -> Vec<i64> {
     let mut strides = vec![0; shape.rank()];
     let mut stride = shape.element_type().byte_size() as i64;
-    for &dimension in minor_to_major {
+    for dimension in shape.minor_to_major() {
         strides[dimension] = stride;
         stride = stride.saturating_mul(shape.dims()[dimension] as i64);
     }
     strides
 }
 
-pub fn row_major_strides(shape: &ArrayShape) -> Vec<i64> {
-    packed_strides(shape, &shape.minor_to_major())
+/// Programs assume that a `pred` is 0 or 1, and that a narrow type's high bits are clear.
+pub fn largest_byte(element_type: ElementType) -> Option<u8> {
+    match element_type {
+        ElementType::Pred => Some(1),
+        _ => (element_type.bits() < 8).then(|| (1 << element_type.bits()) - 1),
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -27,35 +37,110 @@ struct Axis {
     to: isize,
 }
 
+/// Copies on all threads, and leaves no byte above [`largest_byte`].
+///
 /// # Safety
 ///
 /// Each pointer must be that of the first element. With its strides, one for each dimension, it
-/// must reach only valid memory, apart from the other's.
-pub unsafe fn copy(shape: &ArrayShape, from: (*const u8, &[i64]), to: (*mut u8, &[i64])) {
+/// must reach only valid memory, apart from the other's. The target must have no gaps.
+pub unsafe fn copy(
+    threads: &SharedThreads,
+    shape: &ArrayShape,
+    from: (*const u8, &[i64]),
+    to: (*mut u8, &[i64]),
+) -> Result<()> {
     if shape.element_count() == 0 {
+        return Ok(());
+    }
+    let (element_type, mut axes) = (shape.element_type(), merged_axes(shape, from.1, to.1));
+    let shares = threads.count().min(shape.byte_size() / MIN_SHARE_BYTES);
+    if shares < 2 {
+        // SAFETY: the axes reach the same elements as the caller's.
+        unsafe {
+            copy_axes(element_type, &mut axes, from.0, to.0);
+            clear_spare_bits(element_type, to.0, shape.byte_size());
+        }
+        return Ok(());
+    }
+
+    // The outermost axis that divides about evenly keeps each thread's writes together.
+    let split = axes.iter().position(|axis| axis.size >= 4 * shares);
+    let split = split.or((0..axes.len()).max_by_key(|&index| axes[index].size)).unwrap_or(0);
+    let (from, to) = (from.0.expose_provenance(), to.0.expose_provenance());
+    let share_of = |total: usize, share: usize| {
+        let size = total.div_ceil(shares);
+        let start = total.min(share * size);
+        (start, size.min(total - start))
+    };
+    threads.run(shares, &|share| {
+        let mut axes = axes.clone();
+        let (start, size) = share_of(axes[split].size, share);
+        axes[split].size = size;
+        let from = from.wrapping_add_signed(start as isize * axes[split].from);
+        let to = to.wrapping_add_signed(start as isize * axes[split].to);
+        let (from, to) = (with_exposed_provenance(from), with_exposed_provenance_mut(to));
+        // SAFETY: the shares are parts of the caller's array, and do not overlap in the target.
+        unsafe { copy_axes(element_type, &mut axes, from, to) };
+    })?;
+    if largest_byte(element_type).is_some() {
+        threads.run(shares, &|share| {
+            let (start, size) = share_of(shape.byte_size(), share);
+            // SAFETY: the shares are parts of the target, which is filled, and do not overlap.
+            unsafe { clear_spare_bits(element_type, with_exposed_provenance_mut(to + start), size) }
+        })?;
+    }
+    Ok(())
+}
+
+/// The axes in the target's order. Neighbours that both sides step through as one become one, so a
+/// packed array is one run.
+fn merged_axes(shape: &ArrayShape, from: &[i64], to: &[i64]) -> Vec<Axis> {
+    let mut axes = Vec::new();
+    for ((&size, &from), &to) in shape.dims().iter().zip(from).zip(to) {
+        axes.extend((size > 1).then_some(Axis { size, from: from as isize, to: to as isize }));
+    }
+    axes.sort_by_key(|axis| Reverse(axis.to));
+    axes.dedup_by(|inner, outer| {
+        let spans =
+            |outer: isize, step: isize| step.checked_mul(inner.size as isize) == Some(outer);
+        let is_merged = spans(outer.from, inner.from) && spans(outer.to, inner.to);
+        if is_merged {
+            *outer = Axis { size: outer.size * inner.size, ..*inner };
+        }
+        is_merged
+    });
+    axes
+}
+
+/// # Safety
+///
+/// The bytes must be initialized, and nothing else may use them.
+unsafe fn clear_spare_bits(element_type: ElementType, start: *mut u8, length: usize) {
+    let Some(largest) = largest_byte(element_type) else { return };
+    // SAFETY: the caller promises the bytes.
+    let bytes = unsafe { std::slice::from_raw_parts_mut(start, length) };
+    if element_type == ElementType::Pred {
+        bytes.iter_mut().for_each(|byte| *byte = (*byte).min(largest));
+    } else {
+        bytes.iter_mut().for_each(|byte| *byte &= largest);
+    }
+}
+
+/// # Safety
+///
+/// As for [`copy`].
+unsafe fn copy_axes(element_type: ElementType, axes: &mut [Axis], from: *const u8, to: *mut u8) {
+    if axes.iter().any(|axis| axis.size == 0) {
         return;
     }
-    // Neighbours that both sides step through as one become one, so a packed array is one run.
-    let mut axes = Vec::<Axis>::new();
-    for ((&size, &from), &to) in shape.dims().iter().zip(from.1).zip(to.1) {
-        let axis = Axis { size, from: from as isize, to: to as isize };
-        let spans = |outer: isize, inner: isize| inner.checked_mul(size as isize) == Some(outer);
-        match axes.last_mut() {
-            _ if size == 1 => {}
-            Some(outer) if spans(outer.from, axis.from) && spans(outer.to, axis.to) => {
-                *outer = Axis { size: outer.size * size, ..axis };
-            }
-            _ => axes.push(axis),
-        }
-    }
-    // SAFETY: the axes reach the same elements as the caller's, and each arm has their size.
+    // SAFETY: the caller promises the memory, and each arm has its elements' size.
     unsafe {
-        match shape.element_type().byte_size() {
-            1 => copy_in_tiles::<1>(&mut axes, from.0, to.0),
-            2 => copy_in_tiles::<2>(&mut axes, from.0, to.0),
-            4 => copy_in_tiles::<4>(&mut axes, from.0, to.0),
-            8 => copy_in_tiles::<8>(&mut axes, from.0, to.0),
-            _ => copy_in_tiles::<16>(&mut axes, from.0, to.0),
+        match element_type.byte_size() {
+            1 => copy_in_tiles::<1>(axes, from, to),
+            2 => copy_in_tiles::<2>(axes, from, to),
+            4 => copy_in_tiles::<4>(axes, from, to),
+            8 => copy_in_tiles::<8>(axes, from, to),
+            _ => copy_in_tiles::<16>(axes, from, to),
         }
     }
 }

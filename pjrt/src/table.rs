@@ -2,12 +2,15 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::abi::{self, EmptyList, Header, Lent, constant, destroy, give, property, query, text};
+use crate::abi::{Header, Lent, Owned, constant, destroy, give, property, query, text};
 use crate::buffer::Buffer;
-use crate::client::{self, Client, Device};
+use crate::client::{self, Client};
+use crate::device::{self, Device};
 use crate::error::{self, Status};
+use crate::event::{self, Event};
 use crate::executable::{self, Executable};
-use crate::{event, execute, memory, transfer};
+use crate::memory::{Memory, MemoryKind};
+use crate::{analysis, execute, extensions, transfer};
 
 pub type Slot = unsafe extern "C" fn(*mut c_void) -> *mut Status;
 
@@ -27,14 +30,14 @@ struct Version {
     minor: c_int,
 }
 
-// SAFETY: the headers' pointers are null.
+// SAFETY: the headers point only to statics.
 unsafe impl Sync for Api {}
 
 /// The entry point that callers look up.
 #[unsafe(export_name = "GetPjrtApi")]
 pub extern "C" fn api() -> &'static Api {
     static API: Api = Api {
-        header: Header::of::<Api>(),
+        header: Header::with_extensions::<Api>(extensions::FIRST),
         version: Version { header: Header::of::<Version>(), major: 0, minor: 112 },
         destroy_error: error::destroy,
         error_message: error::message,
@@ -43,33 +46,34 @@ pub extern "C" fn api() -> &'static Api {
     &API
 }
 
-/// Makes a function of each body. A name without one answers UNIMPLEMENTED.
+/// Makes a function of a call's body. Without one, it answers UNIMPLEMENTED.
+macro_rules! slot {
+    ($name:expr, $body:expr) => {{
+        unsafe extern "C" fn call(arguments: *mut std::ffi::c_void) -> *mut $crate::error::Status {
+            let (name, body) = ($name, $body);
+            // SAFETY: the caller promises the struct of this slot, which `body` takes.
+            unsafe { $crate::abi::call(name, arguments, body) }
+        }
+        call
+    }};
+    ($name:expr) => {{
+        unsafe extern "C" fn call(_: *mut c_void) -> *mut Status {
+            Status::give(error::unimplemented(concat!("hlojit does not implement ", $name)))
+        }
+        call
+    }};
+}
+pub(crate) use slot;
+
 macro_rules! calls {
     ($($name:ident $(=> $body:expr)?,)*) => {
         pub const NAMES: &[&str] = &[$(stringify!($name)),*];
-        const SLOTS: [Slot; NAMES.len()] = [$({
-            unsafe extern "C" fn slot(_arguments: *mut c_void) -> *mut Status {
-                const NAME: &str = concat!("PJRT_", stringify!($name));
-                calls!(@run NAME, _arguments $(, $body)?)
-            }
-            slot
-        }),*];
-    };
-    (@run $name:ident, $arguments:ident, $body:expr) => {{
-        let body = $body;
-        // SAFETY: the caller promises the struct of this slot, which is the one that `body` takes.
-        unsafe { abi::call($name, $arguments, body) }
-    }};
-    (@run $name:ident, $arguments:ident) => {
-        not_implemented($name)
+        const SLOTS: [Slot; NAMES.len()] =
+            [$(slot!(concat!("PJRT_", stringify!($name)) $(, $body)?)),*];
     };
 }
 
-fn not_implemented(name: &str) -> *mut Status {
-    Status::give(error::unimplemented(format!("hlojit does not implement {name}")))
-}
-
-/// Every id and index, since there is one of everything.
+/// The id of the one device, and the index of the one process.
 const ZERO: c_int = 0;
 
 /// A count and a null pointer.
@@ -79,50 +83,50 @@ calls! {
     Error_GetCode => property(Status::code),
     Plugin_Initialize => |_: &mut Header| Ok(()),
     Plugin_Attributes => client::plugin_attributes,
-    Event_Destroy => event::nothing_to_do,
+    Event_Destroy => event::destroy,
     Event_IsReady => constant(true),
-    Event_Error => event::nothing_to_do,
-    Event_Await => event::nothing_to_do,
+    Event_Error => query(Event::outcome),
+    Event_Await => query(Event::outcome),
     Event_OnReady => event::on_ready,
     Client_Create => client::create,
     Client_Destroy => destroy::<Client>,
-    Client_PlatformName => constant(text(client::PLATFORM)),
+    Client_PlatformName => property(|client: &Client| text(client.device.platform.name())),
     Client_ProcessIndex => constant(ZERO),
     Client_PlatformVersion => constant(text(client::VERSION)),
     Client_Devices => property(|client: &Client| client.device.as_list()),
     Client_AddressableDevices => property(|client: &Client| client.device.as_list()),
     Client_LookupDevice => client::lookup_device,
     Client_LookupAddressableDevice => client::lookup_device,
-    Client_AddressableMemories => property(|client: &Client| client.device.as_list()),
+    Client_AddressableMemories => property(|client: &Client| client.device.memories()),
     Client_Compile => executable::compile,
     Client_DefaultDeviceAssignment => client::default_assignment,
     Client_BufferFromHostBuffer => transfer::from_host,
     DeviceDescription_Id => constant(ZERO),
     DeviceDescription_ProcessIndex => constant(ZERO),
     DeviceDescription_Attributes => constant(NO_ATTRIBUTES),
-    DeviceDescription_Kind => constant(text(client::PLATFORM)),
-    DeviceDescription_DebugString => constant(text("hlojit:0")),
-    DeviceDescription_ToString => constant(text("HlojitDevice(id=0)")),
+    DeviceDescription_Kind => constant(text(device::KIND)),
+    DeviceDescription_DebugString => property(|device: &Device| text(device.name())),
+    DeviceDescription_ToString => property(|device: &Device| text(device.description())),
     Device_GetDescription => property(Device::handle),
     Device_IsAddressable => constant(true),
     Device_LocalHardwareId => constant(ZERO),
-    Device_AddressableMemories => property(Device::as_list),
-    Device_DefaultMemory => property(Device::handle),
+    Device_AddressableMemories => property(Device::memories),
+    Device_DefaultMemory => property(|device: &Device| device.memory(MemoryKind::Device)),
     Device_MemoryStats => property(|device: &Device| device.allocator.statistics()),
-    Memory_Id => constant(ZERO),
-    Memory_Kind => constant(text(memory::KIND)),
-    Memory_DebugString => constant(text("hlojit:0:device")),
-    Memory_ToString => constant(text("HlojitMemory(id=0)")),
-    Memory_AddressableByDevices => property(Device::as_list),
+    Memory_Id => property(|memory: &Memory| memory.kind as c_int),
+    Memory_Kind => property(|memory: &Memory| text(memory.kind.name())),
+    Memory_DebugString => property(|memory: &Memory| text(&memory.description)),
+    Memory_ToString => property(|memory: &Memory| text(&memory.description)),
+    Memory_AddressableByDevices => property(Memory::devices),
     Executable_Destroy => destroy::<Executable>,
     Executable_Name => property(|e: &Executable| text(&e.name)),
     Executable_NumReplicas => constant(1usize),
     Executable_NumPartitions => constant(1usize),
-    Executable_NumOutputs => property(|e: &Executable| e.output_types.len()),
-    Executable_SizeOfGeneratedCodeInBytes => constant(executable::UNKNOWN_SIZE),
-    Executable_GetCostAnalysis,
-    Executable_OutputMemoryKinds => property(|e: &Executable| e.output_memory_kinds()),
-    Executable_OptimizedProgram,
+    Executable_NumOutputs => property(|e: &Executable| e.outputs.len()),
+    Executable_SizeOfGeneratedCodeInBytes => query(analysis::code_size),
+    Executable_GetCostAnalysis => query(analysis::cost),
+    Executable_OutputMemoryKinds => property(|e: &Executable| e.lists.output_memory_kinds()),
+    Executable_OptimizedProgram => analysis::optimized_program,
     Executable_Serialize,
     LoadedExecutable_Destroy => destroy::<Executable>,
     LoadedExecutable_GetExecutable => property(|e: &Executable| give(e.clone())),
@@ -133,20 +137,20 @@ calls! {
     Executable_DeserializeAndLoad,
     LoadedExecutable_Fingerprint,
     Buffer_Destroy => destroy::<Buffer>,
-    Buffer_ElementType => property(|buffer: &Buffer| buffer.element_type),
-    Buffer_Dimensions => property(Buffer::dims),
-    Buffer_UnpaddedDimensions => property(Buffer::dims),
+    Buffer_ElementType => property(|buffer: &Buffer| buffer.description.element_type),
+    Buffer_Dimensions => property(|buffer: &Buffer| Lent::new(&buffer.description.dims)),
+    Buffer_UnpaddedDimensions => property(|buffer: &Buffer| Lent::new(&buffer.description.dims)),
     Buffer_DynamicDimensionIndices => constant(Lent::<usize>::EMPTY),
     Buffer_GetMemoryLayout,
-    Buffer_OnDeviceSizeInBytes => property(Buffer::byte_size),
-    Buffer_Device => property(|buffer: &Buffer| buffer.device.handle()),
-    Buffer_Memory => property(|buffer: &Buffer| buffer.device.handle()),
+    Buffer_OnDeviceSizeInBytes => property(|buffer: &Buffer| buffer.description.byte_size),
+    Buffer_Device => property(|buffer: &Buffer| buffer.description.device.handle()),
+    Buffer_Memory => property(|b: &Buffer| b.description.device.memory(b.description.memory)),
     Buffer_Delete => property(Buffer::delete),
     Buffer_IsDeleted => property(Buffer::is_deleted),
-    Buffer_CopyToDevice => transfer::duplicate,
+    Buffer_CopyToDevice => transfer::copy_to_device,
     Buffer_ToHostBuffer => transfer::to_host,
     Buffer_IsOnCpu => constant(true),
-    Buffer_ReadyEvent => constant(event::READY),
+    Buffer_ReadyEvent => property(Event::of),
     Buffer_UnsafePointer => query(Buffer::address),
     Buffer_IncreaseExternalReferenceCount => query(Buffer::add_external_reference),
     Buffer_DecreaseExternalReferenceCount => query(Buffer::drop_external_reference),
@@ -164,14 +168,14 @@ calls! {
     TopologyDescription_Serialize,
     TopologyDescription_Attributes,
     Compile,
-    Executable_OutputElementTypes => property(|e: &Executable| Lent::new(&e.output_types)),
-    Executable_OutputDimensions => property(|e: &Executable| e.output_dimensions()),
-    Buffer_CopyToMemory => transfer::duplicate,
-    Client_CreateViewOfDeviceBuffer,
+    Executable_OutputElementTypes => property(|e: &Executable| Lent::new(&e.lists.output_types)),
+    Executable_OutputDimensions => property(|e: &Executable| e.lists.output_dimensions()),
+    Buffer_CopyToMemory => transfer::copy_to_memory,
+    Client_CreateViewOfDeviceBuffer => transfer::view,
     Executable_Fingerprint,
     Client_TopologyDescription,
-    Executable_GetCompiledMemoryStats => query(executable::memory_use),
-    Memory_Kind_Id => constant(ZERO),
+    Executable_GetCompiledMemoryStats => query(analysis::memory_use),
+    Memory_Kind_Id => property(|memory: &Memory| memory.kind as c_int),
     ExecuteContext_Create,
     ExecuteContext_Destroy,
     Buffer_CopyRawToHost,
@@ -191,7 +195,7 @@ calls! {
     TopologyDescription_Deserialize,
     Client_CreateAliasBuffer,
     Client_FulfillAliasBuffer,
-    LoadedExecutable_GetDeviceAssignment => constant(EmptyList::new()),
+    LoadedExecutable_GetDeviceAssignment => constant(Owned::empty()),
     Client_CreateErrorBuffer,
     AsyncHostToDeviceTransferManager_TransferLiteral,
     Buffer_CopyRawToHostFuture,
@@ -202,14 +206,14 @@ calls! {
     Buffer_DonateWithControlDependency,
     Event_Create,
     Event_Set,
-    Device_GetAttributes => constant(EmptyList::new()),
+    Device_GetAttributes => constant(Owned::empty()),
     Client_Load,
     LoadedExecutable_AddressableDeviceLogicalIds => constant(executable::LOGICAL_IDS),
     Buffer_Bitcast,
     Error_ForEachPayload => |_: &mut Header| Ok(()),
     TopologyDescription_Fingerprint,
     Executable_ParameterMemoryKinds,
-    Device_ClearMemoryStats,
+    Device_ClearMemoryStats => property(|device: &Device| device.allocator.reset_peak()),
     TopologyDescription_MakeCanonicalShapeForMemorySpace,
     TopologyDescription_GetMemorySpaceKindIds,
 }

@@ -168,10 +168,8 @@ fn a_buffer_is_read_in_the_hosts_layout() {
 #[test]
 fn what_buffers_cannot_hold_is_refused_at_compile_time() {
     let client = Client::new();
-    for shape in ["(f32[2], f32[2])", "f32[2,2]{0,1}"] {
-        let compiled = client.compile(&format!("ENTRY e {{ ROOT x = {shape} parameter(0) }}"));
-        assert_fails(compiled, ErrorKind::Unimplemented, "a PJRT buffer");
-    }
+    let compiled = client.compile("ENTRY e { ROOT x = (f32[2], f32[2]) parameter(0) }");
+    assert_fails(compiled, ErrorKind::Unimplemented, "a PJRT buffer");
 }
 
 #[test]

@@ -1,7 +1,6 @@
-//! Copies from the host to a buffer, back, and between buffers.
+//! Makes buffers of the host's arrays, by a copy or as a view, and copies them back.
 
-use std::ffi::c_int;
-use std::mem::ManuallyDrop;
+use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 
 use hlojit::{
@@ -9,79 +8,33 @@ use hlojit::{
     TransferManager,
 };
 
-use crate::abi::{self, Given, GivenSlice, Header, arguments};
-use crate::buffer::Buffer;
-use crate::client::{Client, Device};
+use crate::abi::{self, Given, GivenSlice, arguments};
+use crate::buffer::{Buffer, Description, Loan, Storage};
+use crate::client::Client;
+use crate::device::Device;
 use crate::element_type;
-use crate::error::{invalid, unimplemented};
+use crate::error::invalid;
 use crate::event::{self, Event};
-use crate::strided::{self, packed_strides, row_major_strides};
+use crate::layout::{RequestedLayout, check_strides};
+use crate::memory::{Memory, MemoryKind};
+use crate::strided::{self, packed_strides};
 
-/// `PJRT_Buffer_MemoryLayout`. jaxlib leaves its sizes unset, so they are not checked.
-#[repr(C)]
-pub struct Layout {
-    _header: Header,
-    form: LayoutForm,
-    kind: c_int,
+/// A row-major shape, which is within the limits.
+fn array_shape(element_type: c_int, dims: &[i64]) -> Result<ArrayShape> {
+    let sizes: Result<Vec<_>, _> = dims.iter().map(|&size| usize::try_from(size)).collect();
+    let sizes = sizes.map_err(|_| invalid(format!("a dimension of {dims:?} is negative")))?;
+    let shape = ArrayShape::new(element_type::from_code(element_type)?, &sizes);
+    TransferManager::new().byte_size_requirement(&shape.clone().into())?;
+    shape.with_layout(&Vec::from_iter((0..dims.len()).rev()))
 }
 
-#[repr(C)]
-union LayoutForm {
-    tiled: ManuallyDrop<TiledLayout>,
-    strided: ManuallyDrop<StridedLayout>,
+fn laid_out(shape: &ArrayShape, layout: &Given<RequestedLayout>) -> Result<ArrayShape> {
+    layout.optional().map_or_else(|| Ok(shape.clone()), |layout| layout.apply_to(shape))
 }
 
-#[repr(C)]
-struct TiledLayout {
-    _header: Header,
-    minor_to_major: GivenSlice<i64>,
-    _tiles: [usize; 2],
-    tile_count: usize,
-}
-
-#[repr(C)]
-struct StridedLayout {
-    _header: Header,
-    byte_strides: GivenSlice<i64>,
-}
-
-impl Layout {
-    const TILED: c_int = 0;
-
-    /// The byte strides of a layout that has no gaps.
-    fn strides(&self, shape: &ArrayShape) -> Result<Vec<i64>> {
-        if self.kind == Self::TILED {
-            // SAFETY: the kind says which form the caller set.
-            let tiled = unsafe { &self.form.tiled };
-            if tiled.tile_count > 0 {
-                return Err(unimplemented("tiled layouts are not supported"));
-            }
-            let order = Vec::from_iter(tiled.minor_to_major.get()?.iter().map(|&d| d as usize));
-            shape.clone().with_layout(&order)?;
-            return Ok(packed_strides(shape, &order));
-        }
-        // SAFETY: the kind says which form the caller set.
-        let strides =
-            one_for_each_dimension(unsafe { &self.form.strided }.byte_strides.get()?, shape)?;
-        let mut order = Vec::from_iter(0..shape.rank());
-        order.sort_by_key(|&dimension| strides[dimension]);
-        match are_equivalent(shape, strides, &packed_strides(shape, &order)) {
-            true => Ok(strides.to_vec()),
-            false => Err(unimplemented("a layout with gaps is not supported")),
-        }
-    }
-}
-
-fn one_for_each_dimension<'a>(strides: &'a [i64], shape: &ArrayShape) -> Result<&'a [i64]> {
-    match strides.len() == shape.rank() {
-        true => Ok(strides),
-        false => Err(invalid(format!("{shape} cannot have the strides {strides:?}"))),
-    }
-}
-
-fn are_equivalent(shape: &ArrayShape, ours: &[i64], theirs: &[i64]) -> bool {
-    shape.element_count() == 0
-        || (0..shape.rank()).all(|d| shape.dims()[d] == 1 || ours[d] == theirs[d])
+fn give_buffer(device: &Arc<Device>, kind: MemoryKind, storage: Storage) -> Result<*const Buffer> {
+    let description = Description::new(device, kind, storage.as_shaped_buffer().on_host_shape())?;
+    Ok(abi::give(Buffer::new(description, Some(storage))))
 }
 
 arguments!(FromHost {
@@ -91,8 +44,9 @@ arguments!(FromHost {
     dims: GivenSlice<i64>,
     byte_strides: GivenSlice<i64>,
     _semantics: c_int,
-    _device_and_memory: [*const Device; 2],
-    layout: Given<Layout>,
+    _device: *const Device,
+    memory: Given<Memory>,
+    layout: Given<RequestedLayout>,
     done_with_data: *const Event,
     buffer: *const Buffer,
 });
@@ -100,118 +54,174 @@ arguments!(FromHost {
 /// Always copies, which every kind of `PJRT_HostBufferSemantics` allows.
 pub fn from_host(arguments: &mut FromHost) -> Result<()> {
     let device = &arguments.client.get()?.device;
-    let buffer = if arguments.element_type == element_type::TOKEN {
+    let storage = if arguments.element_type == element_type::TOKEN {
         token(device)?
     } else {
-        let dims = arguments.dims.get()?;
-        let sizes: Result<Vec<_>, _> = dims.iter().map(|&size| usize::try_from(size)).collect();
-        let sizes = sizes.map_err(|_| invalid(format!("a dimension of {dims:?} is negative")))?;
-        let shape = ArrayShape::new(element_type::from_code(arguments.element_type)?, &sizes);
-        if TransferManager::new().byte_size_requirement(&shape.clone().into())? > 0 {
+        let shape = array_shape(arguments.element_type, arguments.dims.get()?)?;
+        if shape.byte_size() > 0 {
             arguments.data.get()?;
         }
-        let row_major = row_major_strides(&shape);
-        if let Some(layout) = arguments.layout.optional()
-            && !are_equivalent(&shape, &layout.strides(&shape)?, &row_major)
-        {
-            return Err(unimplemented("a buffer's layout must be row-major"));
-        }
         let strides = match arguments.byte_strides.get()? {
-            [] => &row_major,
-            strides => one_for_each_dimension(strides, &shape)?,
+            [] => &packed_strides(&shape),
+            strides => strides,
         };
+        check_strides(strides, &shape)?;
+        let shape = laid_out(&shape, &arguments.layout)?;
         // SAFETY: the caller promises the array.
         unsafe { upload(device, &shape, arguments.data.as_ptr(), strides) }?
     };
-    (arguments.buffer, arguments.done_with_data) = (abi::give(buffer), event::READY);
+    arguments.buffer = give_buffer(device, MemoryKind::of(&arguments.memory), storage)?;
+    arguments.done_with_data = event::READY;
     Ok(())
 }
 
-fn token(device: &Arc<Device>) -> Result<Buffer> {
+fn token(device: &Device) -> Result<Storage> {
     let allocator = device.run_options.allocator();
-    let token =
-        TransferManager::new().allocate_scoped_shaped_buffer(&Shape::Token, allocator, 0)?;
-    Buffer::new(device, token)
+    let token = TransferManager::new().allocate_scoped_shaped_buffer(&Shape::Token, allocator, 0);
+    token.map(Storage::Owned)
 }
 
+/// Copies an array into the layout of `shape`.
+///
 /// # Safety
 ///
 /// `data` and `strides` must describe an array of `shape`, which must be within the limits.
 unsafe fn upload(
-    device: &Arc<Device>,
+    device: &Device,
     shape: &ArrayShape,
     data: *const u8,
     strides: &[i64],
-) -> Result<Buffer> {
+) -> Result<Storage> {
     let (allocator, size) = (device.run_options.allocator(), shape.byte_size());
     let mut contents = ShapedBuffer::new(&shape.clone().into(), 0);
-    if size > 0 {
-        let block = allocator.allocate(0, size)?.as_ptr();
-        // SAFETY: the block is new and has the array's size, and the copy fills it.
-        unsafe {
-            strided::copy(shape, (data, strides), (block, &row_major_strides(shape)));
-            clear_spare_bits(shape.element_type(), std::slice::from_raw_parts_mut(block, size));
+    let block = if size > 0 { allocator.allocate(0, size)?.as_ptr() } else { std::ptr::null_mut() };
+    // SAFETY: the memory is null, or a whole block of this allocator with no other owner. It has
+    // the array's size, and the copy fills it before anything reads it.
+    unsafe {
+        if size > 0 {
             contents.set_buffer(&[], DeviceMemory::from_raw_parts(block, size))?;
         }
+        let owned = ScopedShapedBuffer::from_shaped_buffer(&mut contents, allocator.clone());
+        strided::copy(&device.threads, shape, (data, strides), (block, &packed_strides(shape)))?;
+        Ok(Storage::Owned(owned))
     }
-    // SAFETY: the memory is null, or a whole block of this allocator with no other owner.
-    let contents =
-        unsafe { ScopedShapedBuffer::from_shaped_buffer(&mut contents, allocator.clone()) };
-    Buffer::new(device, contents)
 }
 
-/// Programs assume that a `pred` is 0 or 1, and that a narrow type's high bits are clear.
-fn clear_spare_bits(element_type: ElementType, bytes: &mut [u8]) {
-    if element_type == ElementType::Pred {
-        bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
-    } else if element_type.bits() < 8 {
-        let mask = (1 << element_type.bits()) - 1;
-        bytes.iter_mut().for_each(|byte| *byte &= mask);
+/// JAX counts on every back end to refuse a view that is aligned to less.
+const MIN_VIEW_ALIGNMENT: usize = 4;
+
+/// jaxlib cannot ask a plugin to copy a DLPack tensor. There are no streams here, so `patches.py`
+/// asks with these in place of one.
+const COPY_IF_NEEDED: isize = -100;
+const COPY: isize = -101;
+
+arguments!(View {
+    client: Given<Client>,
+    data: Given<u8>,
+    dims: GivenSlice<i64>,
+    element_type: c_int,
+    layout: Given<RequestedLayout>,
+    _device: *const Device,
+    on_delete: Option<extern "C" fn(*const u8, *mut c_void)>,
+    on_delete_argument: *mut c_void,
+    stream: isize,
+    buffer: *const Buffer,
+    memory: Given<Memory>,
+});
+
+/// Makes a buffer of memory that another library owns, as for DLPack.
+pub fn view(arguments: &mut View) -> Result<()> {
+    let device = &arguments.client.get()?.device;
+    let shape = array_shape(arguments.element_type, arguments.dims.get()?)?;
+    let (shape, address) = (laid_out(&shape, &arguments.layout)?, arguments.data.as_ptr());
+    // SAFETY: the caller promises the array.
+    let bytes = unsafe { arguments.data.with_length(shape.byte_size()) }?;
+    let obstacle = obstacle_to_view(shape.element_type(), address, bytes);
+    let is_copied = match (arguments.stream, obstacle) {
+        (COPY, _) | (COPY_IF_NEEDED, Some(_)) => true,
+        (_, Some(obstacle)) => return Err(invalid(obstacle)),
+        (_, None) => bytes.is_empty(),
+    };
+    // After a failure the memory is still the caller's to free, so the loan comes last.
+    let (end, argument) = (arguments.on_delete, arguments.on_delete_argument);
+    let storage = if is_copied {
+        // SAFETY: the caller promises the array.
+        let copy = unsafe { upload(device, &shape, address, &packed_strides(&shape)) }?;
+        drop(Loan { address, end, argument });
+        copy
+    } else {
+        let mut view = ShapedBuffer::new(&shape.into(), 0);
+        // SAFETY: the caller promises the memory until the loan ends, and the view goes with it.
+        let memory = unsafe { DeviceMemory::from_raw_parts(address.cast_mut(), bytes.len()) };
+        view.set_buffer(&[], memory)?;
+        Storage::Viewed { view, _loan: Loan { address, end, argument } }
+    };
+    arguments.buffer = give_buffer(device, MemoryKind::of(&arguments.memory), storage)?;
+    Ok(())
+}
+
+/// Why programs cannot read these elements where they lie. JAX looks for the words on alignment.
+fn obstacle_to_view(element_type: ElementType, address: *const u8, bytes: &[u8]) -> Option<String> {
+    let alignment = element_type.byte_size().max(MIN_VIEW_ALIGNMENT);
+    if !address.addr().is_multiple_of(alignment) {
+        return Some(format!("a view of {address:?} is not aligned to {alignment} bytes."));
     }
+    let largest = strided::largest_byte(element_type)?;
+    let has_stray_bits = bytes.iter().fold(0, |bits, byte| bits | byte) > largest;
+    has_stray_bits.then(|| format!("a view of {element_type} cannot have bytes above {largest}"))
 }
 
 arguments!(ToHost {
     buffer: Given<Buffer>,
-    layout: Given<Layout>,
+    layout: Given<RequestedLayout>,
     target: *mut u8,
     room: usize,
     done: *const Event,
 });
 
-/// With no target, only gives the size that one needs.
+/// With no target, only gives the size that one needs. With no layout, keeps the buffer's.
 pub fn to_host(arguments: &mut ToHost) -> Result<()> {
-    let contents = arguments.buffer.get()?.contents()?;
-    let array = contents.array(&[])?;
+    let buffer = arguments.buffer.get()?;
+    let contents = buffer.contents()?;
+    let array = contents.as_shaped_buffer().array(&[])?;
     let (shape, size, room) = (array.shape(), array.bytes().len(), arguments.room);
     if arguments.target.is_null() {
         arguments.room = size;
     } else if room < size {
         return Err(invalid(format!("{shape} takes {size} bytes, but there is room for {room}")));
     } else {
-        let ours = row_major_strides(shape);
-        let theirs = arguments.layout.optional().map(|layout| layout.strides(shape)).transpose()?;
-        let target = (arguments.target, theirs.as_deref().unwrap_or(&ours));
+        let from = (array.bytes().as_ptr(), &packed_strides(shape)[..]);
+        let to = (arguments.target, &packed_strides(&laid_out(shape, &arguments.layout)?)[..]);
         // SAFETY: both layouts are packed, and the caller promises the room.
-        unsafe { strided::copy(shape, (array.bytes().as_ptr(), &ours), target) };
+        unsafe { strided::copy(&buffer.description.device.threads, shape, from, to) }?;
     }
     arguments.done = event::READY;
     Ok(())
 }
 
-arguments!(Duplicate { buffer: Given<Buffer>, _destination: *const Device, copy: *const Buffer });
+arguments!(CopyToDevice { buffer: Given<Buffer>, _device: *const Device, copy: *const Buffer });
 
-/// Copies to a device or a memory, which can only be the buffer's own.
-pub fn duplicate(arguments: &mut Duplicate) -> Result<()> {
-    let buffer = arguments.buffer.get()?;
-    let contents = buffer.contents()?;
-    let copy = if buffer.element_type == element_type::TOKEN {
-        token(&buffer.device)?
-    } else {
-        let array = contents.array(&[])?;
-        let strides = row_major_strides(array.shape());
-        // SAFETY: the view is of a row-major array.
-        unsafe { upload(&buffer.device, array.shape(), array.bytes().as_ptr(), &strides) }?
-    };
-    arguments.copy = abi::give(copy);
+pub fn copy_to_device(arguments: &mut CopyToDevice) -> Result<()> {
+    arguments.copy = duplicate(arguments.buffer.get()?, MemoryKind::Device)?;
     Ok(())
+}
+
+arguments!(CopyToMemory { buffer: Given<Buffer>, memory: Given<Memory>, copy: *const Buffer });
+
+pub fn copy_to_memory(arguments: &mut CopyToMemory) -> Result<()> {
+    arguments.copy = duplicate(arguments.buffer.get()?, arguments.memory.get()?.kind)?;
+    Ok(())
+}
+
+fn duplicate(buffer: &Buffer, memory: MemoryKind) -> Result<*const Buffer> {
+    let (device, contents) = (&buffer.description.device, buffer.contents()?);
+    let copy = if buffer.description.element_type == element_type::TOKEN {
+        token(device)?
+    } else {
+        let array = contents.as_shaped_buffer().array(&[])?;
+        let strides = packed_strides(array.shape());
+        // SAFETY: a buffer's array is packed.
+        unsafe { upload(device, array.shape(), array.bytes().as_ptr(), &strides) }?
+    };
+    give_buffer(device, memory, copy)
 }

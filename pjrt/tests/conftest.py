@@ -1,6 +1,6 @@
-"""Runs every test with hlojit as JAX's back end. The package must be installed."""
+"""Runs every test with hlojit in place of JAX's CPU back end. The package must be installed."""
 
-import jax
+import os
 
-jax.config.update("jax_platforms", "hlojit")
-jax.config.update("jax_enable_x64", True)
+os.environ["JAX_PLATFORMS"] = "hlojit"
+os.environ["JAX_ENABLE_X64"] = "1"

@@ -65,10 +65,15 @@ def test_an_upload_and_a_copy_have_memory_of_their_own() -> None:
     assert copy.tolist() == x.tolist() == list(range(64))
 
 
-def test_arrays_move_to_and_from_the_cpu_back_end() -> None:
-    on_cpu = jax.device_put(jnp.arange(3), jax.devices("cpu")[0])
-    back = jax.device_put(on_cpu, jax.devices()[0]) * 2
-    assert (back.device.platform, back.tolist()) == ("hlojit", [0, 2, 4])
+@pytest.mark.parametrize("view", ["packed", "transposed", "reversed", "broadcast"])
+def test_a_copy_that_threads_share_is_whole(view: str) -> None:
+    host = VIEWS[view](np.arange(3 * 131 * 101).astype(np.complex128).reshape(3, 131, 101))
+    np.testing.assert_array_equal(jax.device_put(host), host)
+
+
+def test_stray_bits_are_cleared_in_a_copy_that_threads_share() -> None:
+    stray = np.full(600_001, 7, np.uint8).view(np.bool_)
+    assert np.asarray(jax.device_put(stray)).view(np.uint8).sum() == 600_001
 
 
 def test_numpy_reads_without_a_copy_and_keeps_the_memory() -> None:
@@ -97,15 +102,28 @@ def test_a_donated_array_may_become_one_of_another_shape() -> None:
     np.testing.assert_array_equal(y, np.arange(32.0)[::-1].reshape(8, 4) + 1)
 
 
-def test_donation_spares_a_numpy_view_and_a_second_use() -> None:
+def test_donation_spares_a_numpy_view() -> None:
     x = jnp.arange(3.0)
     view = np.asarray(x)
     assert increment(x).tolist() == [1, 2, 3]
     assert x.is_deleted() and view.tolist() == [0, 1, 2]
 
-    y = jnp.arange(100.0)
-    summed = jax.jit(lambda a, b: a + b[::-1], donate_argnums=0)(y, y)
-    assert summed.tolist() == [99] * 100
+
+@pytest.mark.parametrize("donated", [(0,), (1,), (0, 1)])
+def test_a_donated_array_cannot_be_passed_twice_and_is_kept(donated: tuple[int, ...]) -> None:
+    x = jnp.arange(3.0)
+    with pytest.raises((RuntimeError, ValueError), match="arguments 0 and 1 are the same buffer"):
+        jax.jit(lambda a, b: (a + b, a - b), donate_argnums=donated)(x, x)
+    assert (x + 1).tolist() == [1, 2, 3]
+
+
+def test_waiting_on_a_deleted_or_donated_array_is_an_error() -> None:
+    deleted, donated = jnp.arange(3.0), jnp.arange(3.0).block_until_ready()
+    deleted.delete()
+    increment(donated)
+    for x in deleted, donated:
+        with pytest.raises(RuntimeError, match="deleted"):
+            x.block_until_ready()
 
 
 def test_dropped_arrays_return_their_memory() -> None:

@@ -1,8 +1,6 @@
 """Calls from a program back into Python."""
 
 import gc
-import signal
-import threading
 import weakref
 
 import jax
@@ -73,20 +71,23 @@ def test_a_callback_lives_as_long_as_its_executable() -> None:
     assert alive() is None
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_ctrl_c_before_a_callback_ends_the_run() -> None:
-    @jax.jit
-    def program(steps: int) -> jax.Array:
-        started = io_callback(begin, np.float32(0))
-        x = jax.lax.fori_loop(0, steps, lambda _, x: jnp.sin(x) + 1, started)
-        return jax.pure_callback(lambda _: np.float32(42), x, x)
+def test_a_callback_may_compute_with_arrays_on_the_default_device() -> None:
+    table = jax.device_put(np.ones((600, 600), np.float32), jax.devices()[0])
 
-    def begin() -> np.float32:
-        threading.Timer(0.02, signal.raise_signal, [signal.SIGINT]).start()
-        return np.float32(0)
+    def body(_: jax.Array, x: jax.Array) -> jax.Array:
+        return jax.pure_callback(lambda v: jnp.add(v, table), x, x + table)
 
-    with pytest.raises(jax.errors.JaxRuntimeError, match="Ctrl-C|KeyboardInterrupt"):
-        program(50_000_000)
+    assert jax.jit(lambda x: jax.lax.fori_loop(0, 2, body, x).mean())(table) == 5
+
+
+@pytest.mark.parametrize("name", ["bool", "int4", "uint16", "float8_e5m2", "bfloat16", "complex64"])
+def test_a_callback_gets_and_gives_each_type(name: str) -> None:
+    def reverse(value: np.ndarray) -> np.ndarray:
+        assert value.dtype == x.dtype
+        return np.asarray(value)[::-1]
+
+    x = np.array([1, 0, 3]).astype(getattr(jnp, name))
+    assert np.asarray(jax.pure_callback(reverse, x, x)).tobytes() == x[::-1].tobytes()
 
 
 def test_a_failed_check_names_its_message() -> None:

@@ -1,4 +1,4 @@
-"""Programs that need the package's lowering rules, errors, and threads."""
+"""Programs that need JAX's rules for the CPU, errors, and threads."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -8,42 +8,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.linalg
 from jax.scipy import linalg as jax_linalg
 
 MATRIX = np.random.default_rng(0).normal(size=(5, 5))
 POSITIVE = MATRIX @ MATRIX.T + np.eye(5)
 
-# Each takes a NumPy-like module and a scipy.linalg-like one. Signs and orders are left out.
-FACTORIZATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "solve": lambda xp, _: xp.linalg.solve(MATRIX, POSITIVE),
-    "cholesky": lambda xp, _: xp.linalg.cholesky(POSITIVE),
-    "qr": lambda xp, _: xp.linalg.qr(MATRIX)[1],
-    "eigh": lambda xp, _: abs(xp.linalg.eigh(POSITIVE)[1]),
-    "svd": lambda xp, _: xp.linalg.pinv(MATRIX[:3]),
-    "eig": lambda xp, _: xp.sort(abs(xp.linalg.eigvals(MATRIX))),
-    "schur": lambda xp, linalg: xp.sort(xp.diag(linalg.schur(POSITIVE)[0])),
-    "hessenberg": lambda _, linalg: linalg.hessenberg(MATRIX),
+# Each takes a NumPy-like module. Signs and orders are left out.
+FACTORIZATIONS: dict[str, Callable[[Any], Any]] = {
+    "solve": lambda xp: xp.linalg.solve(MATRIX, POSITIVE),
+    "cholesky": lambda xp: xp.linalg.cholesky(POSITIVE),
+    "qr": lambda xp: xp.linalg.qr(MATRIX)[1],
+    "eigh": lambda xp: abs(xp.linalg.eigh(POSITIVE)[1]),
+    "svd": lambda xp: xp.linalg.pinv(MATRIX[:3]),
+    "eig": lambda xp: xp.sort(abs(xp.linalg.eigvals(MATRIX))),
 }
 
 
 @pytest.mark.parametrize("name", FACTORIZATIONS)
 def test_linear_algebra_agrees_with_numpy(name: str) -> None:
-    result = jax.jit(lambda: FACTORIZATIONS[name](jnp, jax_linalg))()
-    np.testing.assert_allclose(result, FACTORIZATIONS[name](np, scipy.linalg), atol=1e-10)
+    result = jax.jit(lambda: FACTORIZATIONS[name](jnp))()
+    np.testing.assert_allclose(result, FACTORIZATIONS[name](np), atol=1e-10)
 
 
-@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
-def test_random_numbers_are_those_of_the_cpu_back_end(generator: str) -> None:
-    @jax.jit
-    def draw(seed: int) -> jax.Array:
-        return jax.random.bits(jax.random.split(jax.random.key(seed, impl=generator))[1], (9,))
-
-    ours = draw(3)
-    with jax.default_device(jax.devices("cpu")[0]):
-        theirs = draw(3)
-    assert (ours.device.platform, theirs.device.platform) == ("hlojit", "cpu")
-    assert ours.tolist() == theirs.tolist()
+def test_the_schur_and_hessenberg_forms_are_similar_to_their_matrix() -> None:
+    for form, basis in jax_linalg.schur(MATRIX), jax_linalg.hessenberg(MATRIX, calc_q=True):
+        form, basis = np.asarray(form), np.asarray(basis)
+        assert not np.tril(form, -2).any()
+        np.testing.assert_allclose(basis @ form @ basis.T, MATRIX, atol=1e-10)
 
 
 def test_a_gradient_through_a_loop_with_a_committed_argument() -> None:
@@ -90,24 +81,13 @@ def test_threads_compile_run_and_donate_at_once() -> None:
         assert list(pool.map(work, range(16))) == [100 + number for number in range(16)]
 
 
-def test_a_complex_convolution_and_a_default_branch_run() -> None:
+def test_a_complex_convolution_runs() -> None:
     x, taps = np.array([1 + 2j, 3 - 1j, 2j]), np.array([1j, 2])
     np.testing.assert_allclose(jnp.convolve(x, taps), np.convolve(x, taps))
-    chosen = jax.jit(lambda x: jax.lax.platform_dependent(x, cpu=jnp.negative, default=jnp.square))
-    assert chosen(3) == 9
 
 
-def test_other_platforms_keep_the_dialects_that_hlojit_does_without() -> None:
-    def knows_arith(platform: str) -> bool:
-        lowered = jax.jit(jnp.negative).trace(1.0).lower(lowering_platforms=(platform,))
-        module: Any = lowered.compiler_ir()
-        return module.context.is_registered_operation("arith.addf")
-
-    assert knows_arith("cpu") and not knows_arith("hlojit")
-
-
-@pytest.mark.parametrize("platforms", [["hlojit"], ["cpu", "hlojit"]])
-def test_an_export_for_hlojit_is_called_at_any_size(platforms: list[str]) -> None:
+@pytest.mark.parametrize("platforms", [["cpu"], ["hlojit"], ["cpu", "hlojit"], ["tpu", "cpu"]])
+def test_an_export_is_called_at_any_size(platforms: list[str]) -> None:
     @jax.jit
     def solve(rows: jax.Array) -> jax.Array:
         return jax.scipy.special.erf(jnp.linalg.solve(POSITIVE, rows.T))

@@ -1,10 +1,13 @@
 """Registers hlojit with JAX, which finds this module through its `jax_plugins` entry point."""
 
 import importlib.util
+import logging
+import os
+import re
 import warnings
 
 PLATFORM = "hlojit"
-TESTED_JAX_VERSION = "0.10.2"
+OLDEST_JAX, NEWEST_JAX = "0.10.2", "0.12.2"
 
 
 def library_path() -> str:
@@ -15,32 +18,37 @@ def library_path() -> str:
     return library.origin
 
 
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+
+
+def _stands_in() -> bool:
+    """Whether hlojit takes the place of the CPU back end.
+
+    The variable decides, and not JAX's setting, which libraries overwrite to ask for the CPU.
+    """
+    platforms = os.environ.get("JAX_PLATFORMS", "").split(",")
+    return PLATFORM in platforms and "cpu" not in platforms[: platforms.index(PLATFORM)]
+
+
 def initialize() -> None:
     """Called by JAX, before it creates its back ends."""
     import jax
 
-    if jax.__version__ != TESTED_JAX_VERSION:
+    stands_in = _stands_in()
+    is_chosen = stands_in or PLATFORM in (jax.config.values["jax_platforms"] or "").split(",")
+    if is_chosen and not _release(OLDEST_JAX) <= _release(jax.__version__) <= _release(NEWEST_JAX):
         warnings.warn(
-            f"hlojit was tested with JAX {TESTED_JAX_VERSION}, not with {jax.__version__}. It "
-            f"relies on JAX's internals; if it fails, install jax=={TESTED_JAX_VERSION}.",
+            f"hlojit was tested with JAX {OLDEST_JAX} to {NEWEST_JAX}, not with {jax.__version__}. "
+            f"It relies on JAX's internals; if it fails, install jax=={NEWEST_JAX}.",
             stacklevel=2,
         )
+    try:
+        from . import patches
 
-    from jax._src import xla_bridge
-
-    from . import callbacks, lowering, shortcuts
-
-    # JAX creates every registered back end, and would warn about this one in programs that never
-    # use it. The priority is below that of its CPU back end, which stays the default.
-    xla_bridge._nonexperimental_plugins.add(PLATFORM)
-    xla_bridge.register_plugin(PLATFORM, priority=-100, library_path=library_path())
-    # Nor may its failure to start stop them. JAX still raises where `JAX_PLATFORMS` names it.
-    xla_bridge._backend_factories[PLATFORM].fail_quietly = True
-    lowering.register_rules(PLATFORM)
-    shortcuts.install(PLATFORM)
-    callbacks.set_handler(library_path())
-
-    # JAX hands a callback its arguments as arrays of its CPU back end.
-    platforms = (jax.config.values["jax_platforms"] or "").split(",")
-    if PLATFORM in platforms and "cpu" not in platforms:
-        jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
+        patches.install(library_path(), stands_in)
+    except Exception:
+        # A program that did not ask for hlojit must not hear of its trouble with another JAX.
+        if is_chosen:
+            raise
+        logging.getLogger(__name__).info("hlojit is not available", exc_info=True)

@@ -1,0 +1,300 @@
+"""Every use of JAX's internals. Each patch leaves programs for other back ends as they are.
+
+hlojit either stands in for the CPU back end, under the name `cpu`, and so gets all of JAX's rules
+for it, or stands beside it under its own name, and borrows the rules that it needs.
+"""
+
+import contextvars
+import ctypes
+import dataclasses
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax._src import (
+    callback,
+    checkify,
+    compilation_cache,
+    compiler,
+    core,
+    debugging,
+    xla_bridge,
+    xla_transform,
+)
+from jax._src.export import _export
+from jax._src.interpreters import mlir, pxla
+from jax._src.lax import convolution, linalg
+from jax._src.lib import _jax, lapack
+from jax._src.lib.mlir import dialects, ir
+from jax._src.random import threefry2x32
+
+from . import PLATFORM, callbacks, interrupts
+
+Rule = Callable[..., Any]
+
+
+def install(library_path: str, stands_in: bool) -> None:
+    # JAX creates every registered back end, and would warn about this one in programs that never
+    # use it. The priority is below that of its CPU back end, which stays the default.
+    xla_bridge._nonexperimental_plugins.add(PLATFORM)
+    options = {"platform": "cpu" if stands_in else PLATFORM}
+    xla_bridge.register_plugin(PLATFORM, priority=-100, library_path=library_path, options=options)
+    if stands_in:
+        _replace_cpu_back_end()
+        _accept_exports_for_hlojit()
+        _redirect_transformations()
+        _copy_dlpack_tensors()
+        _skip_persistent_cache()
+        # That would import SciPy, whose LAPACK hlojit does not call.
+        lapack.prepare_lapack_call = lapack.build_lapack_fn_target
+    else:
+        _join_cpu_back_end()
+        _borrow_rules()
+    _prepare_compilations(ctypes.CDLL(library_path))
+    _estimate_lowered_costs()
+    _load_fewer_dialects(options["platform"])
+
+
+def _is_ours(backend: Any) -> bool:
+    return PLATFORM in backend.platform_version
+
+
+def _patch(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
+    """Replaces a function with the decorated one, which gets the original as its first argument."""
+
+    def replace(replacement: Callable[..., Any]) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def patched(*arguments: Any, **keywords: Any) -> Any:
+            return replacement(original, *arguments, **keywords)
+
+        setattr(owner, name, patched)
+
+    return replace
+
+
+# Under either name.
+
+
+def _prepare_compilations(library: ctypes.CDLL) -> None:
+    """Tells the library each program's Python functions, which jaxlib keeps from a plugin."""
+    callbacks.set_handler(library)
+
+    @_patch(compiler, "backend_compile_and_load")
+    def compile_and_load(
+        original: Callable[..., Any],
+        backend: Any,
+        module: Any,
+        executable_devices: Any,
+        options: Any,
+        host_callbacks: Sequence[Any],
+    ) -> Any:
+        if _is_ours(backend):
+            interrupts.watch(library)
+            if host_callbacks:
+                functions = callbacks.CallbackList(host_callbacks)
+                option = ("hlojit_callbacks", functions.key)
+                options.env_option_overrides = [*options.env_option_overrides, option]
+                # The executable owns its callbacks, so the list lives as long as it does.
+                host_callbacks = [*host_callbacks, functions]
+        return original(backend, module, executable_devices, options, host_callbacks)
+
+
+def _estimate_lowered_costs() -> None:
+    """JAX asks a plugin only for the cost of a compiled program, but Flax asks before compiling."""
+
+    @_patch(pxla.MeshComputation, "cost_analysis")
+    def cost_analysis(original: Callable[..., Any], lowered: Any) -> Any:
+        if _is_ours(lowered.compile_args["backend"]):
+            return lowered.compile().cost_analysis()
+        return original(lowered)
+
+
+def _load_fewer_dialects(platform: str) -> None:
+    """Lowering takes longer than hlojit's compilation, and so decides how soon a script starts."""
+
+    @_patch(mlir.ModuleContext, "__init__")
+    def initialize(
+        original: Callable[..., None],
+        self: mlir.ModuleContext,
+        *,
+        platforms: Sequence[str],
+        context: ir.Context | None = None,
+        **others: Any,
+    ) -> None:
+        if context is None and tuple(platforms) == (platform,):
+            context = mlir.JaxIrContext()
+            context.append_dialect_registry(mlir.upstream_dialects)
+            context.get_dialect_descriptor("func")
+            context.set_thread_pool(mlir.global_thread_pool)
+            dialects.sdy.register_dialect(context)
+            dialects.chlo.register_dialect(context)
+            dialects.hlo.register_dialect(context)
+        original(self, platforms=platforms, context=context, **others)
+
+
+# In place of the CPU back end.
+
+
+def _replace_cpu_back_end() -> None:
+    registration = xla_bridge._backend_factories.pop(PLATFORM)
+    create = registration.factory
+    # With `hlojit,cpu`, JAX asks twice.
+    registration.factory = lambda: xla_bridge._backends.get("cpu") or create()
+    registration.priority = xla_bridge._backend_factories["cpu"].priority
+    xla_bridge._backend_factories["cpu"] = registration
+    # As `gpu` means `cuda`.
+    xla_bridge._alias_to_platforms[PLATFORM] = ["cpu"]
+
+
+def _accept_exports_for_hlojit() -> None:
+    entry = mlir._lowerings[_export.call_exported_p]
+
+    def lower(context: mlir.LoweringRuleContext, *operands: Any, exported: Any, **rest: Any) -> Any:
+        if PLATFORM in exported.platforms and "cpu" not in exported.platforms:
+            platforms = tuple("cpu" if name == PLATFORM else name for name in exported.platforms)
+            exported = dataclasses.replace(exported, platforms=platforms)
+        return entry.rule(context, *operands, exported=exported, **rest)
+
+    mlir._lowerings[_export.call_exported_p] = dataclasses.replace(entry, rule=lower)
+
+
+def _redirect_transformations() -> None:
+    """JAX gives the passes for `cpu` straight to XLA, where they would never run."""
+    xla = xla_transform._xla
+    # JAX 0.10 names a plugin by its client, and later versions by its function table.
+    takes_client = hasattr(xla_bridge, "register_backend_initialization_hook")
+
+    def plugin() -> Any:
+        return xla_bridge.get_backend("cpu") if takes_client else _jax.get_pjrt_plugin(PLATFORM)
+
+    registered: set[tuple[Any, ...]] = set()
+
+    def register_on(target: Any, name: str, stage: int, function: Any, **keywords: Any) -> None:
+        # JAX 0.10 offers a pass to XLA and then to every client, and both now lead to hlojit.
+        if takes_client and _is_ours(target):
+            if (name, stage, function) in registered:
+                return
+            registered.add((name, stage, function))
+        xla.register_xla_transform_c_api(target, name, stage, function, **keywords)
+
+    def clear(name: str, stage: int) -> bool:
+        registered.difference_update([key for key in registered if key[:2] == (name, stage)])
+        return xla.clear_xla_transform_c_api(plugin(), name, stage)
+
+    redirected = types.SimpleNamespace(**vars(xla))
+    redirected.register_xla_transform = lambda *a, **k: register_on(plugin(), *a, **k)
+    redirected.register_xla_transform_c_api = register_on
+    redirected.clear_xla_transform = clear
+    xla_transform._xla = redirected
+
+
+# What transfer.rs takes in place of a stream, by the argument `copy` of `from_dlpack`.
+_DLPACK_COPY_REQUESTS = {False: None, None: -100, True: -101}
+
+
+def _copy_dlpack_tensors() -> None:
+    """jaxlib can ask a plugin for a view of a tensor, but fails where it needs a copy."""
+
+    @_patch(_jax, "dlpack_managed_tensor_to_buffer")
+    def to_buffer(
+        original: Callable[..., Any],
+        tensor: Any,
+        device: Any,
+        stream: int | None,
+        copy: bool | None = None,
+        *others: Any,
+    ) -> Any:
+        if not _is_ours(device.client):
+            return original(tensor, device, stream, copy, *others)
+        # After the type of device may come a layout, which JAX also applies afterwards.
+        others = (*others[:1], *[None] * len(others[1:]))
+        return original(tensor, device, _DLPACK_COPY_REQUESTS[copy], False, *others)
+
+
+def _skip_persistent_cache() -> None:
+    """JAX would try to save each executable, and warn that it cannot."""
+
+    @_patch(compilation_cache, "is_cache_used")
+    def is_cache_used(original: Callable[[Any], bool], backend: Any) -> bool:
+        return not _is_ours(backend) and original(backend)
+
+
+# Beside the CPU back end.
+
+
+def _join_cpu_back_end() -> None:
+    # A failure to start must not stop other programs. JAX still raises where hlojit is chosen.
+    xla_bridge._backend_factories[PLATFORM].fail_quietly = True
+    # JAX hands a callback its arguments as arrays of its CPU back end.
+    platforms = (jax.config.values["jax_platforms"] or "").split(",")
+    if PLATFORM in platforms and "cpu" not in platforms:
+        jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
+
+
+def _borrow_rules() -> None:
+    on_cpu = mlir._platform_specific_lowerings["cpu"]
+    rules = mlir._platform_specific_lowerings[PLATFORM]
+
+    # Linear algebra becomes LAPACK calls, which hlojit implements.
+    for primitive in vars(linalg).values():
+        if isinstance(primitive, core.Primitive) and primitive in on_cpu:
+            entry = on_cpu[primitive]
+            mlir.register_lowering(primitive, _without_scipy(entry.rule), PLATFORM, entry.inline)
+
+    @_patch(lapack, "prepare_lapack_call")
+    def prepare_call(original: Callable[..., str], fn_base: str, dtype: Any) -> str:
+        return (lapack.build_lapack_fn_target if _is_lapack_ours.get() else original)(
+            fn_base, dtype
+        )
+
+    # A complex convolution becomes real ones. Threefry becomes a loop, which JAX lowers faster than
+    # its unrolled form.
+    for primitive in (convolution.conv_general_dilated_p, threefry2x32.threefry2x32_p):
+        rules[primitive] = on_cpu[primitive]
+
+    for primitive in (
+        callback.pure_callback_p,
+        callback.io_callback_p,
+        debugging.debug_callback_p,
+        debugging.debug_print_p,
+        checkify.check_p,
+    ):
+        entry = on_cpu.get(primitive) or mlir._lowerings[primitive]
+        mlir.register_lowering(primitive, _as_for_cpu(entry.rule), PLATFORM, entry.inline)
+
+    mlir._platforms_with_donation.append(PLATFORM)
+
+
+_is_lapack_ours = contextvars.ContextVar("is_lapack_ours", default=False)
+
+
+def _without_scipy(rule: Rule) -> Rule:
+    """Keeps a rule for the CPU from importing SciPy, whose LAPACK hlojit does not call."""
+
+    def lower(*arguments: Any, **parameters: Any) -> Any:
+        token = _is_lapack_ours.set(True)
+        try:
+            return rule(*arguments, **parameters)
+        finally:
+            _is_lapack_ours.reset(token)
+
+    return lower
+
+
+def _as_for_cpu(rule: Rule) -> Rule:
+    """JAX emits a callback only for its own platforms."""
+
+    def lower(context: mlir.LoweringRuleContext, *operands: Any, **parameters: Any) -> Any:
+        backend = types.SimpleNamespace(platform="cpu")
+        module = context.module_context.replace(platforms=("cpu",), backend=backend)
+        on_cpu = context.replace(module_context=module, platforms=None)
+        results = rule(on_cpu, *operands, **parameters)
+        if on_cpu.tokens_out is not None:
+            context.set_tokens_out(on_cpu.tokens_out)
+        return results
+
+    return lower
