@@ -64,7 +64,7 @@ pub use executable::{
     HloExecutionProfile, InputInfo, KernelProfile, NameMatch, OutputInfo, PendingExecution,
     RunOptions, Signature, Stage, compile, inspect, optimize,
 };
-pub use formats::{Snapshot, SymbolicParameter, arrays};
+pub use formats::{STABLEHLO_VERSION, Snapshot, SymbolicParameter, arrays};
 pub use hlo::{
     BinaryOp, Builder, Cost, DeviceGroups, Direction, FftType, Function, HloModule, IndexMapping,
     RngAlgorithm, RngDistribution, Transposition, UnaryOp, Value, WindowDimension,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import mpmath as mp
 
-mp.mp.prec = 200
+mp.mp.prec = 400
 Function = Callable[[mp.mpf], mp.mpf]
 SINGLE, DOUBLE = 24, 53
 GRID = 300
@@ -132,6 +132,7 @@ def odd_tail(name: str, text: str, function: Function, end: float, counts: tuple
 HALF_LN2 = 0.3467
 QUARTER_PI = 0.8  # with room for a quadrant that was rounded the wrong way
 ATANH_END = 0.1716**2
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.5)
 
 FITS = [
     Fit(
@@ -226,6 +227,56 @@ FITS = [
         (0, 3, 7),
         None,
     ),
+    Fit(
+        "EXP2",
+        "`exp2(x) = 1 + x P(x)`",
+        lambda x: (2**x - 1) / x,
+        lambda x: x / 2**x,
+        (-0.5, 0.5, 6),
+        (-0.5, 0.5, 11),
+    ),
+    Fit(
+        "SINC",
+        "`sin(pi x) / pi = x + x^3 P(x^2)`",
+        of_square(lambda x: (mp.sinpi(x) / mp.pi - x) / x**3),
+        of_square(lambda x: mp.pi * x**3 / mp.sinpi(x)),
+        None,
+        (0, 0.25, 8),
+    ),
+    Fit(
+        "LGAMMA",
+        "`lgamma(2 + x) = (1 + x) x P(x)`",
+        lambda x: mp.loggamma(2 + x) / (x * (1 + x)),
+        lambda x: x * (1 + x) / mp.loggamma(2 + x),
+        None,
+        (-1, 1, 28),
+    ),
+    Fit(
+        "LGAMMA_FAR",
+        "`lgamma(1 / x) = (1/2 - 1 / x) log(x) - 1 / x + log(2 pi) / 2 + x P(x^2)`",
+        of_square(
+            lambda x: (mp.loggamma(1 / x) - (0.5 - 1 / x) * mp.log(x) + 1 / x - mp.log(2 * mp.pi) / 2) / x
+        ),
+        of_square(lambda x: x / mp.loggamma(1 / x)),
+        None,
+        (0, 1 / 64, 5),
+    ),
+    Fit(
+        "DIGAMMA",
+        "`digamma(2 + x) = (2 + x - root) P(x)`",
+        lambda x: mp.digamma(2 + x) / (2 + x - DIGAMMA_ROOT),
+        lambda x: (2 + x - DIGAMMA_ROOT) / mp.digamma(2 + x),
+        None,
+        (-1, 1, 30),
+    ),
+    Fit(
+        "DIGAMMA_FAR",
+        "`digamma(1 / x) = -log(x) - x / 2 + x^2 P(x^2)`",
+        of_square(lambda x: (mp.digamma(1 / x) + mp.log(x) + x / 2) / x**2),
+        of_square(lambda x: x**2 / mp.digamma(1 / x)),
+        None,
+        (0, 1 / 64, 6),
+    ),
 ]
 
 SPLITS = [
@@ -245,6 +296,7 @@ SPLITS = [
         [33, 33, 33, 53],
     ),
     ("TWO_THIRDS", "2 / 3.", mp.mpf(2) / 3, [24] * 2, [53] * 2),
+    ("DIGAMMA_ROOT", "The positive zero of digamma, less 1.", DIGAMMA_ROOT - 1, [], [53] * 2),
 ]
 
 

@@ -47,9 +47,9 @@ pub struct Client {
 arguments!(PluginAttributes { attributes: Lent<Attribute> });
 
 pub fn plugin_attributes(arguments: &mut PluginAttributes) -> Result<()> {
-    /// Callers write their StableHLO for this version, which the bytecode reader is tested with.
+    /// Callers write their StableHLO for this version, or for their own if that is older.
     static ATTRIBUTES: [Attribute; 1] =
-        [Attribute::integers("stablehlo_current_version", &[1, 13, 7])];
+        [Attribute::integers("stablehlo_current_version", &hlojit::STABLEHLO_VERSION)];
     arguments.attributes = Lent::new(&ATTRIBUTES);
     Ok(())
 }

@@ -13,6 +13,7 @@ pub(super) fn plain_op(opcode: &str) -> Option<Op> {
     Some(match opcode {
         "select" => Op::Select,
         "clamp" => Op::Clamp,
+        "fma" => Op::Fma,
         "convert" => Op::Convert,
         "bitcast-convert" => Op::BitcastConvert,
         // A domain only fences the propagation of shardings.

@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hlo::HloModule;
 pub(crate) use assemble::set_entry_layouts;
 pub use proto::Snapshot;
-pub use stablehlo::SymbolicParameter;
+pub use stablehlo::{STABLEHLO_VERSION, SymbolicParameter};
 
 /// The Ctrl-Z with which some Windows tools end a text.
 const END_OF_FILE: u8 = 0x1a;

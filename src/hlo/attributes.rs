@@ -265,7 +265,10 @@ pub(crate) struct Collective {
 spelled! {
     /// An operation that only hlojit's passes make. Text shows it as a custom call to its name.
     pub(crate) enum Intrinsic {
-        // `a * b + c` on f32 or f64, rounded once.
+        // A multiply and an add of f32 or f64 that a pass fused, for a processor that can.
         MultiplyAdd = "hlojit$multiply_add",
+        // The logarithm of the gamma function's magnitude, and its derivative, on f64.
+        LogGamma = "hlojit$lgamma",
+        Digamma = "hlojit$digamma",
     }
 }

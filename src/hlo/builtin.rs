@@ -1,5 +1,6 @@
 //! The custom calls that stand for operations of XLA itself.
 
+use super::{Intrinsic, Op};
 use crate::error::{Result, ensure};
 use crate::shape::{ArrayShape, ElementType, Shape};
 
@@ -7,11 +8,24 @@ use crate::shape::{ArrayShape, ElementType, Shape};
 pub(crate) enum Builtin {
     /// Says where or how a value is stored, and gives its operands.
     Annotation,
+    /// A function of each element of an array of floats, computed in `f64`.
+    Function(Intrinsic),
     TopK,
     /// Gives the array at its bounds, and then its live sizes.
     PadToStatic,
     /// Takes an array and live sizes.
     SliceToDynamic,
+}
+
+impl Op {
+    /// The function of each element that a custom call stands for, if it does.
+    pub(crate) fn as_function(&self) -> Option<Intrinsic> {
+        let Self::CustomCall(call) = self else { return None };
+        match Builtin::named(&call.target)? {
+            Builtin::Function(function) => Some(function),
+            _ => None,
+        }
+    }
 }
 
 impl Builtin {
@@ -23,8 +37,11 @@ impl Builtin {
             | "MoveToHost"
             | "MoveToDevice"
             | "PinToDevice"
+            | "control_dep"
             | "dce_sink" => Some(Self::Annotation),
             _ if target.starts_with("xla.sdy.") => Some(Self::Annotation),
+            "cpu_lgamma_ffi" => Some(Self::Function(Intrinsic::LogGamma)),
+            "cpu_digamma_ffi" => Some(Self::Function(Intrinsic::Digamma)),
             "TopK" => Some(Self::TopK),
             "PadToStatic" => Some(Self::PadToStatic),
             "SliceToDynamic" => Some(Self::SliceToDynamic),
@@ -50,6 +67,9 @@ impl Builtin {
             (Self::Annotation, [operand], _) if operand.is_compatible(result) => true,
             (Self::Annotation, ..) => {
                 result.leaves().next().is_none() || all_operands.is_compatible(result)
+            }
+            (Self::Function(_), [operand @ Shape::Array(array)], _) => {
+                array.element_type().is_float() && operand.is_compatible(result)
             }
             (Self::TopK, [Shape::Array(array)], _) => {
                 let k = result.leaves().next().and_then(|values| values.dims().last());

@@ -62,6 +62,8 @@ spelled! {
         Sqrt = "sqrt",
         Tan = "tan",
         Tanh = "tanh",
+        Exp2 = "exp2",
+        Log2 = "log2",
     }
 }
 

@@ -28,6 +28,8 @@ pub(crate) enum Op {
     Select,
     /// Operands: least, value, greatest. The bounds may be scalars.
     Clamp,
+    /// `a * b + c`, rounded once on every processor.
+    Fma,
     Convert,
     BitcastConvert,
     ReducePrecision {
@@ -207,11 +209,12 @@ impl Op {
                 | Self::Compare { .. }
                 | Self::Select
                 | Self::Clamp
+                | Self::Fma
                 | Self::Convert
                 | Self::BitcastConvert
                 | Self::ReducePrecision { .. }
                 | Self::Copy
-                | Self::Intrinsic(Intrinsic::MultiplyAdd)
+                | Self::Intrinsic(_)
         )
     }
 
@@ -248,6 +251,7 @@ impl Op {
             Self::Compare { .. } => "compare",
             Self::Select => "select",
             Self::Clamp => "clamp",
+            Self::Fma => "fma",
             Self::Convert => "convert",
             Self::BitcastConvert => "bitcast-convert",
             Self::ReducePrecision { .. } => "reduce-precision",

@@ -1,6 +1,6 @@
 //! Counts the arithmetic and the memory traffic of an instruction, for profiles.
 
-use super::{Computation, HloModule, Instruction, Op};
+use super::{Computation, HloModule, Instruction, Intrinsic, Op};
 use crate::shape::Shape;
 
 /// What one evaluation of an instruction must do at least. Floats, since these only become rates.
@@ -107,7 +107,8 @@ fn arithmetic(computation: &Computation, instruction: &Instruction, computed: f6
     let order = || dims(0).last().map_or(0.0, |&order| order as f64);
     let each = match &instruction.op {
         Op::Unary(_) | Op::Binary(_) | Op::Compare { .. } | Op::Scatter { .. } => 1.0,
-        Op::Clamp => 2.0,
+        Op::Clamp | Op::Fma | Op::Intrinsic(Intrinsic::MultiplyAdd) => 2.0,
+        Op::Intrinsic(_) => 1.0,
         Op::Reduce { dimensions, .. } => along(dimensions),
         // A running sum has a window as long as its row, but takes one step for each element.
         Op::ReduceWindow { window, .. } => {

@@ -18,6 +18,8 @@ pub(super) fn unary(op: UnaryOp) -> fn(Complex) -> Complex {
         UnaryOp::Negate => |z| -z,
         UnaryOp::Sign => sign,
         UnaryOp::Exp => exp,
+        UnaryOp::Exp2 => exp2,
+        UnaryOp::Log2 => log2,
         UnaryOp::Expm1 => exp_m1,
         UnaryOp::Log => ln,
         UnaryOp::Log1p => ln_1p,
@@ -55,6 +57,18 @@ pub(super) fn binary(op: BinaryOp) -> fn(Complex, Complex) -> Complex {
         BinaryOp::Minimum => |a, b| if order(a, b).is_some_and(Ordering::is_le) { a } else { b },
         _ => unreachable!("the verifier admits no {} of complex numbers", op.name()),
     }
+}
+
+/// The whole part of the exponent is kept apart, so that its power is exact.
+fn exp2(z: Complex) -> Complex {
+    let whole = z.re.round().clamp(-2200.0, 2200.0) as i32;
+    let rest = exp(Complex::new(z.re - f64::from(whole), z.im) * LN_2);
+    Complex::new(libm::scalbn(rest.re, whole), libm::scalbn(rest.im, whole))
+}
+
+fn log2(z: Complex) -> Complex {
+    let scaled = ln(z) / LN_2;
+    if z.im == 0.0 { Complex::new(z.re.abs().log2(), scaled.im) } else { scaled }
 }
 
 /// By real part, then by imaginary part.

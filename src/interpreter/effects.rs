@@ -26,6 +26,7 @@ impl Builtin {
                 let value = Literal::from_leaves(shape, &mut all.leaves().into_iter().cloned());
                 Ok(value.expect("the shapes were checked"))
             }
+            Self::Function(_) => unreachable!("a function is evaluated as arithmetic"),
             Self::TopK => {
                 let (k, workers) = (bounds[bounds.len() - 1], evaluator.environment.workers);
                 Ok(packed(shape, sort::top_k(expect_array(&operands[0]), k, true, workers)?))

@@ -6,7 +6,7 @@ use hlojit_runtime::Workers;
 use num_complex::Complex64;
 use smallvec::SmallVec;
 
-use super::number::{Number, update};
+use super::number::{Number, combine, update};
 use super::{complex, float, integer, movement, poll};
 use crate::error::Result;
 use crate::hlo::{BinaryOp, Direction, Intrinsic, Op, UnaryOp};
@@ -123,10 +123,25 @@ pub(super) fn apply(
             update(values, |x| float::reduce_precision(ty, x, exponent_bits, mantissa_bits));
             f64::store(ty, values, output);
         }
-        Op::Intrinsic(Intrinsic::MultiplyAdd) => match ty {
+        Op::Fma | Op::Intrinsic(Intrinsic::MultiplyAdd) => match ty {
             ElementType::F32 => ternary(inputs, output, f32::mul_add),
-            _ => ternary(inputs, output, f64::mul_add),
+            ElementType::F64 => ternary(inputs, output, f64::mul_add),
+            _ => {
+                let [first, second] = &mut scratch.floats;
+                let values = inputs[0].widen(first);
+                float::binary(BinaryOp::Multiply, values, inputs[1].widen(second));
+                combine(values, inputs[2].widen(second), float::sum_rounded_to_odd);
+                f64::store(ty, values, output);
+            }
         },
+        Op::Intrinsic(function @ (Intrinsic::LogGamma | Intrinsic::Digamma)) => {
+            let values = inputs[0].widen(&mut scratch.floats[0]);
+            update(
+                values,
+                if function == Intrinsic::Digamma { float::digamma } else { libm::lgamma },
+            );
+            f64::store(ty, values, output);
+        }
         _ => unreachable!("{} is not elementwise", op.opcode()),
     }
 }

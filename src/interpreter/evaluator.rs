@@ -116,7 +116,7 @@ impl<'a> Evaluator<'a> {
         if let Some(value) = dynamic::reconcile(computation, instruction, &mut operands)? {
             return Ok(value);
         }
-        if matches!(op, Op::CustomCall(_) | Op::Collective(_)) {
+        if matches!(op, Op::CustomCall(_) | Op::Collective(_)) && op.as_function().is_none() {
             let targets = self.environment.run(op)?.targets;
             return targets.call(self, (id, position), &instruction.shape, operands);
         }
@@ -137,6 +137,10 @@ impl<'a> Evaluator<'a> {
         shape: &Shape,
         mut operands: Vec<Literal>,
     ) -> Result<Literal> {
+        if let Some(function) = op.as_function() {
+            let operands = operands.into_iter().map(into_array).collect();
+            return operations::evaluate(self, &Op::Intrinsic(function), shape, operands);
+        }
         match op {
             Op::Constant(value) => Ok(Literal::clone(value)),
             Op::Tuple => Ok(Literal::Tuple(operands)),

@@ -48,7 +48,12 @@ impl Target {
     /// The same processor, as if it could not fuse a multiply and an add.
     #[cfg(test)]
     pub(crate) fn without_fma(self) -> Self {
-        Self { has_fma: false, ..self }
+        let mut builder = cranelift_native::builder().expect("this is the host");
+        // Only x86 has the flag.
+        match builder.set("has_fma", "false") {
+            Ok(()) => Self::new(builder).expect("this is the host"),
+            Err(_) => Self { has_fma: false, ..self },
+        }
     }
 
     fn new(builder: isa::Builder) -> Result<Self, String> {

@@ -22,6 +22,11 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
                 let values = leaves(r, all);
                 assemble(r, shape, &mut values.into_iter())
             }
+            Builtin::Function(function) => {
+                let wide = r.convert(operands[0], ElementType::F64);
+                let result = r.elementwise(Op::Intrinsic(function), &[wide], ElementType::F64);
+                r.convert(result, r.element_type(operands[0]))
+            }
             Builtin::TopK => {
                 let k = shape.leaves().find_map(|values| values.dims().last().copied());
                 r.add(Op::TopK { k: k.unwrap_or(0), largest: true }, operands, shape.clone())

@@ -1,6 +1,6 @@
 //! Rough costs of operations, in units of one addition, for the choices that fusion and planning make.
 
-use crate::hlo::{BinaryOp, Computation, Instruction, Op, UnaryOp};
+use crate::hlo::{BinaryOp, Computation, Instruction, Intrinsic, Op, UnaryOp};
 use crate::shape::ElementType;
 
 /// The most elements of an array that lives in registers.
@@ -27,6 +27,7 @@ pub(crate) fn element_cost(op: &Op, ty: ElementType) -> usize {
         Op::Unary(U::Sqrt | U::Sign | U::RoundNearestAfz) | Op::ReducePrecision { .. } => 4,
         Op::Unary(U::Rsqrt | U::CountLeadingZeros | U::PopulationCount) => 6,
         Op::Unary(_) => 24,
+        Op::Intrinsic(Intrinsic::LogGamma | Intrinsic::Digamma) => 96,
         Op::Binary(B::Divide) => 4,
         Op::Binary(B::Remainder) if ty.is_integer() => 4,
         Op::Binary(B::Atan2 | B::Power | B::Remainder) => 48,

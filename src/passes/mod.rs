@@ -18,6 +18,7 @@ mod dead_state;
 mod dynamic_shapes;
 mod expand_batch_norm;
 mod expand_collectives;
+mod expand_fma;
 mod expand_linalg;
 mod expand_random;
 mod expand_select_and_scatter;
@@ -92,6 +93,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     // Expanders, which see logical values and may make custom calls with layouts.
     ("expand-collectives", expand_collectives::run),
     ("expand-bitcast-convert", bitcasts::expand_conversions),
+    ("expand-fma", expand_fma::run),
     ("expand-random", expand_random::run),
     ("expand-select-and-scatter", expand_select_and_scatter::run),
     ("expand-linalg", expand_linalg::run),

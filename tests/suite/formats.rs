@@ -51,6 +51,8 @@ fn a_newer_operation_is_refused_by_name() {
     let name = bytes.windows(8).position(|name| name == b"while_v1").unwrap();
     bytes[name + 7] = b'9';
     assert!(with_three_rows(&bytes).unwrap_err().message().contains("vhlo.while_v9"));
+    bytes[name..name + 8].copy_from_slice(b"until_v1");
+    assert!(with_three_rows(&bytes).unwrap_err().message().contains("vhlo.until_v1"));
 }
 
 #[test]
@@ -218,15 +220,29 @@ fn a_symbolic_export_keeps_the_names_of_its_arguments() {
     }
 }
 
-#[test]
-fn an_unknown_version_of_an_export_is_refused_by_number() {
-    let mut bytes = RUNNING_SUMS[2].to_vec();
-    // The root table starts with the distance back to its list of fields, and the version is the first.
-    let word = |at: usize| i32::from_le_bytes(bytes[at..at + 4].try_into().unwrap());
+/// The export of `running_sums`, with another value in the low byte of some of its fields.
+fn export_with(changes: &[(usize, u8)]) -> hlojit::Result<HloModule> {
+    let file = RUNNING_SUMS[2];
+    // The root table starts with the distance back to its list of fields.
+    let word = |at: usize| i32::from_le_bytes(file[at..at + 4].try_into().unwrap());
     let fields = (word(0) - word(word(0) as usize)) as usize;
-    let version = word(0) as usize + (word(fields + 4) & 0xffff) as usize;
-    bytes[version] = 99;
-    assert!(with_three_rows(&bytes).unwrap_err().message().contains("version 99"));
+    let mut bytes = file.to_vec();
+    for &(slot, value) in changes {
+        bytes[word(0) as usize + (word(fields + 4 + 2 * slot) & 0xffff) as usize] = value;
+    }
+    with_three_rows(&bytes)
+}
+
+#[test]
+fn a_later_export_is_read_if_its_known_fields_suffice() {
+    const VERSION: usize = 0;
+    const CONVENTION: usize = 14;
+    let current = export_with(&[]).unwrap();
+    assert_eq!(export_with(&[(VERSION, 99)]).unwrap().to_string(), current.to_string());
+    let error = export_with(&[(VERSION, 99), (CONVENTION, 11)]).unwrap_err();
+    assert!(error.message().contains("version 99"), "{error}");
+    assert!(error.message().contains("version 11 of jax.export's calling convention"), "{error}");
+    assert!(export_with(&[(VERSION, 1)]).unwrap_err().message().contains("version 1 "));
 }
 
 #[test]

@@ -137,6 +137,7 @@ messages! {
         iota_groups: Option<IotaGroups> = [message, optional, tag = 92],
         mesh_groups: Option<MeshGroups> = [message, optional, tag = 93],
         backend_config_payload: Option<Payload> = [message, optional, tag = 99],
+        comparison_order: String = [string, tag = 102],
     }
     OpMetadata {
         op_type: Bytes = [bytes = "bytes", tag = 1],

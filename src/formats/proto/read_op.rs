@@ -50,7 +50,7 @@ pub(super) fn operation(
         "iota" => Op::Iota { dimension: dimension()? },
         "compare" => Op::Compare {
             direction: known("direction", Direction::from_name(&p.comparison_direction))?,
-            total_order: p.comparison_type == "TOTALORDER"
+            total_order: (p.comparison_type == "TOTALORDER" || p.comparison_order == "TOTAL")
                 && first_operand
                     .and_then(Shape::as_array)
                     .is_some_and(|a| a.element_type().is_float()),

@@ -99,6 +99,7 @@ fn attributes(p: &mut InstructionProto, computation: &Computation, instruction: 
         Op::Compare { direction, total_order } => {
             p.comparison_direction = direction.name().into();
             p.comparison_type = if *total_order { "TOTALORDER" } else { "" }.into();
+            p.comparison_order = if *total_order { "TOTAL" } else { "" }.into();
         }
         Op::ReducePrecision { exponent_bits, mantissa_bits } => {
             (p.exponent_bits, p.mantissa_bits) = (*exponent_bits, *mantissa_bits);

@@ -8,8 +8,13 @@ use super::ir::Type;
 use crate::error::{Error, Result, ensure};
 use crate::shape::{ElementType, MAX_RANK};
 
-const SERIALIZATION_VERSIONS: RangeInclusive<usize> = 2..=11;
+/// JAX numbers every change to the schema, though it keeps the slots that exist. So a later version
+/// is read too, and its number is blamed only if that fails.
+const SERIALIZATION_VERSIONS: RangeInclusive<usize> = 2..=13;
+/// A later convention may give the module's parameters other meanings.
 const CALLING_CONVENTIONS: RangeInclusive<usize> = 9..=10;
+/// Those whose branches can run, the best first. The plugin's platform has the CPU's lowering.
+const PLATFORMS: [&str; 2] = ["hlojit", "cpu"];
 
 /// The slots of `Exported`.
 mod exported {
@@ -42,20 +47,35 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(&[u8], Calling)> {
     let options = VerifierOptions::default();
     let mut file = File { bytes, verifier: Verifier::new(&options, bytes) };
     let root = file.follow(0)?;
-    for (what, slot, known) in [
-        ("serialization", exported::SERIALIZATION_VERSION, SERIALIZATION_VERSIONS),
-        ("calling convention", exported::CALLING_CONVENTION, CALLING_CONVENTIONS),
-    ] {
-        let version = file.number(root, slot, 2)?;
-        if !known.contains(&version) {
-            let message = format!(
-                "version {version} of jax.export's {what} is not among the supported {known:?}"
-            );
-            return Err(Error::unimplemented(message));
+    let version = file.number(root, exported::SERIALIZATION_VERSION, 2)?;
+    let (oldest, newest) = SERIALIZATION_VERSIONS.into_inner();
+    if version < oldest {
+        return Err(unsupported_version("serialization", version, SERIALIZATION_VERSIONS));
+    }
+    contents(&mut file, root).map_err(|error| {
+        if version <= newest {
+            return error;
         }
+        error.context(format_args!(
+            "version {version} of jax.export's serialization is later than the known {newest}"
+        ))
+    })
+}
+
+fn unsupported_version(what: &str, version: usize, known: RangeInclusive<usize>) -> Error {
+    Error::unimplemented(format!(
+        "version {version} of jax.export's {what} is not among the supported {known:?}"
+    ))
+}
+
+fn contents<'a>(file: &mut File<'a, '_>, root: usize) -> Result<(&'a [u8], Calling)> {
+    let convention = file.number(root, exported::CALLING_CONVENTION, 2)?;
+    if !CALLING_CONVENTIONS.contains(&convention) {
+        return Err(unsupported_version("calling convention", convention, CALLING_CONVENTIONS));
     }
     let platforms = file.strings(root, exported::PLATFORMS)?;
-    let Some(cpu) = platforms.iter().position(|&platform| platform == b"cpu") else {
+    let position = |name: &&str| platforms.iter().position(|&platform| platform == name.as_bytes());
+    let Some(platform) = PLATFORMS.iter().find_map(position) else {
         let names = Vec::from_iter(platforms.iter().map(|name| String::from_utf8_lossy(name)));
         let message =
             format!("this export is only for {names:?}; export it with `platforms=['cpu']`");
@@ -78,8 +98,10 @@ pub(super) fn parse(bytes: &[u8]) -> Result<(&[u8], Calling)> {
         kept.binary_search(&index).is_err().then(|| file.argument_type(argument)).transpose()
     });
     let dropped = dropped.collect::<Result<_>>()?;
-    let calling = Calling { platform_index: (platforms.len() > 1).then_some(cpu), dropped };
-    Ok((file.vector(root, exported::MODULE, 1)?, calling))
+    let calling = Calling { platform_index: (platforms.len() > 1).then_some(platform), dropped };
+    let module = file.vector(root, exported::MODULE, 1)?;
+    ensure!(!module.is_empty(), "malformed export: it has no module");
+    Ok((module, calling))
 }
 
 fn little_endian(bytes: &[u8]) -> usize {

@@ -18,6 +18,11 @@ use crate::hlo::HloModule;
 use crate::shape::ElementType;
 pub(super) use text::is_stablehlo;
 
+/// The newest version of StableHLO whose bytecode is read: its major, minor and patch numbers.
+///
+/// A program that serializes StableHLO for hlojit should target this version or an earlier one.
+pub const STABLEHLO_VERSION: [i64; 3] = [1, 27, 4];
+
 /// An array parameter of a module that leaves some sizes open, as in `tensor<?x16xf32>`.
 #[derive(Clone, Debug)]
 pub struct SymbolicParameter {

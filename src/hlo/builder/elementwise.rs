@@ -53,6 +53,11 @@ impl Value<'_> {
         least.apply(Op::Clamp, &[self, greatest], None)
     }
 
+    /// `self * factor + addend` for floats, rounded once.
+    pub fn fma(self, factor: Self, addend: Self) -> Self {
+        self.apply(Op::Fma, &[factor, addend], None)
+    }
+
     /// Converts the elements' values.
     pub fn convert(self, element_type: ElementType) -> Self {
         self.apply(Op::Convert, &[], Some(Shape::scalar(element_type)))

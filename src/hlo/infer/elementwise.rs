@@ -30,8 +30,8 @@ impl Site<'_> {
             Real | Imag => (is_inexact, ty.real_type()),
             IsFinite => (ty.is_float(), ElementType::Pred),
             Cbrt | Ceil | Erf | Floor | RoundNearestAfz | RoundNearestEven => (ty.is_float(), ty),
-            Acos | Acosh | Asin | Asinh | Atanh | Cos | Cosh | Exp | Expm1 | Log | Log1p
-            | Logistic | Rsqrt | Sin | Sinh | Sqrt | Tan | Tanh => (is_inexact, ty),
+            Acos | Acosh | Asin | Asinh | Atanh | Cos | Cosh | Exp | Exp2 | Expm1 | Log | Log1p
+            | Log2 | Logistic | Rsqrt | Sin | Sinh | Sqrt | Tan | Tanh => (is_inexact, ty),
         };
         accept(ty, is_accepted).map(|()| operand.with_element_type(result))
     }
@@ -80,6 +80,11 @@ impl Site<'_> {
         })
     }
 
+    pub(super) fn fma(&self) -> Result<ArrayShape> {
+        let common = common_shape(&self.arrays::<3>()?)?;
+        accept(common.element_type(), common.element_type().is_float()).map(|()| common)
+    }
+
     pub(super) fn convert(&self) -> Result<ArrayShape> {
         let [operand] = self.arrays()?;
         Ok(operand.with_element_type(self.declared()?.try_array()?.element_type()))
@@ -122,6 +127,11 @@ impl Site<'_> {
                 let common = common_shape(&self.arrays::<3>()?)?;
                 let ty = common.element_type();
                 accept(ty, matches!(ty, ElementType::F32 | ElementType::F64)).map(|()| common)
+            }
+            Intrinsic::LogGamma | Intrinsic::Digamma => {
+                let [operand] = self.arrays()?;
+                let ty = operand.element_type();
+                accept(ty, ty == ElementType::F64).map(|()| operand.clone())
             }
         }
     }

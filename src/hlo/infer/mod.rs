@@ -32,6 +32,7 @@ pub(crate) fn infer_shape(
         Op::Compare { direction, total_order } => site.compare(*direction, *total_order),
         Op::Select => site.select(),
         Op::Clamp => site.clamp(),
+        Op::Fma => site.fma(),
         Op::Convert => site.convert(),
         Op::BitcastConvert => site.bitcast_convert(),
         Op::ReducePrecision { exponent_bits, .. } => site.reduce_precision(*exponent_bits),

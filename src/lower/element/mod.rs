@@ -22,7 +22,7 @@ mod tests;
 pub(crate) use conversion::convert;
 pub(crate) use memory::{constant, gather, load, load_transposed, store};
 
-use super::math::{Complex, Expr, Scope};
+use super::math::{self, Complex, Expr, Scope};
 use crate::hlo::{BinaryOp, Intrinsic, Op, UnaryOp};
 use crate::native::{Emitter, Lane, Value};
 use crate::shape::ElementType;
@@ -109,6 +109,12 @@ pub(crate) fn apply(
             float::reduce_precision(ty, scope.expr(first.value), exponent_bits, mantissa_bits)
                 .into()
         }
+        // The passes leave these three only on types that fill their lanes.
+        Op::Fma => {
+            Element::real(e.fused_multiply_add(first.value, operands[1].value, operands[2].value))
+        }
+        Op::Intrinsic(Intrinsic::LogGamma) => math::lgamma(Scope::new(e).expr(first.value)).into(),
+        Op::Intrinsic(Intrinsic::Digamma) => math::digamma(Scope::new(e).expr(first.value)).into(),
         Op::Intrinsic(Intrinsic::MultiplyAdd) => {
             Element::real(e.fma(first.value, operands[1].value, operands[2].value))
         }

@@ -232,6 +232,24 @@ impl<'a> Complex<'a> {
         Self::from_polar(modulus, angle).three_more_steps(is_large, modulus)
     }
 
+    /// The whole part of the exponent is kept apart, so that its power is exact. That is applied in
+    /// two halves, so that it overflows only if the result does.
+    pub(crate) fn exp2(self) -> Self {
+        let limit = 2.0 * (self.re.exponent_bias() - 1) as f64;
+        let whole = self.re.nearest().at_least(-limit).at_most(limit).unless(self.re.is_nan(), 0.0);
+        let ln_2 = std::f64::consts::LN_2;
+        let power = Self { re: (self.re - whole) * ln_2, im: self.im * ln_2 }.exp();
+        let half = (whole * 0.5).floor();
+        let (first, second) = (super::exp2(half), super::exp2(whole - half));
+        Self { re: power.re * first * second, im: power.im * first * second }
+    }
+
+    pub(crate) fn log2(self) -> Self {
+        let (natural, log2_e) = (self.log(), std::f64::consts::LOG2_E);
+        let on_axis = super::log2(self.re.abs());
+        Self { re: self.im.eq(0.0).select(on_axis, natural.re * log2_e), im: natural.im * log2_e }
+    }
+
     pub(crate) fn expm1(self) -> Self {
         let power = self.exp();
         let half_sine = sin(self.im * 0.5);

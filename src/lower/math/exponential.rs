@@ -3,7 +3,7 @@
 use std::f64::consts::{LN_2 as WHOLE_LN_2, LOG2_E};
 
 use super::Expr;
-use super::coefficients::{COTH, ERF, ERFC_ROOT, EXP, EXPM1, LN_2, LOG_ERFC, SINH};
+use super::coefficients::{COTH, ERF, ERFC_ROOT, EXP, EXP2, EXPM1, LN_2, LOG_ERFC, SINH};
 use super::exact::{from_exponent, rounder, two_sum};
 use crate::native::Lane;
 
@@ -34,16 +34,22 @@ impl<'a> Reduced<'a> {
         (r * r).fma(EXP.at(r), r) + 1.0
     }
 
-    /// `x * 2^(n + shift)`, for an offset of twice the bias plus `shift`. Two factors reach the denormals and infinity.
+    /// `x * 2^(n + shift)`, for an offset of twice the bias plus `shift`.
     fn scale(&self, x: Expr<'a>, shift: i64) -> Expr<'a> {
         let n = if shift == 0 { self.n } else { self.n + shift as f64 };
-        if let Some(scaled) = x.emitter(|e| e.scale(x.value, n.value)) {
-            return x.emit(|_| scaled);
-        }
-        let first = from_exponent(self.exponent >> 1);
-        let second = (from_exponent(self.exponent).bits() - first.bits()).as_float();
-        x * first * second
+        scale(x, n, self.exponent)
     }
+}
+
+/// `x * 2^n`, where the low bits of `exponent` are `n` plus twice the bias. Two factors reach the
+/// denormals and infinity.
+fn scale<'a>(x: Expr<'a>, n: Expr<'a>, exponent: Expr<'a>) -> Expr<'a> {
+    if let Some(scaled) = x.emitter(|e| e.scale(x.value, n.value)) {
+        return x.emit(|_| scaled);
+    }
+    let first = from_exponent(exponent >> 1);
+    let second = (from_exponent(exponent).bits() - first.bits()).as_float();
+    x * first * second
 }
 
 /// Beyond this, `exp` is far outside the range of floats, and its square root is still inside.
@@ -51,17 +57,17 @@ fn exp_limit(x: Expr) -> f64 {
     x.by_width(170.0, 1400.0)
 }
 
-/// `x`, within the range that `exp` handles.
-fn limited_for_exp(x: Expr) -> Expr {
+/// `x`, within the range that an exponential handles, which ends at `limit`.
+fn limited_for_exp(x: Expr, limit: f64) -> Expr {
     // On Intel processors, the scaling instruction takes 200 cycles for a result that underflows,
     // unless it does so by far. A masked softmax is half made of those.
     let reach = if x.emitter(|e| e.can_scale(x.value)) { 8.0 } else { 1.0 };
-    x.at_least(-reach * exp_limit(x)).at_most(exp_limit(x))
+    x.at_least(-reach * limit).at_most(limit)
 }
 
 /// `exp(x) * 2^shift`, for a small shift, with no overflow on the way.
 pub(super) fn scaled_exp(x: Expr, shift: i64) -> Expr {
-    let x = limited_for_exp(x);
+    let x = limited_for_exp(x, exp_limit(x));
     let reduced = Reduced::new(x, 2 * x.exponent_bias() + shift);
     reduced.scale(reduced.exp_of_remainder(), shift)
 }
@@ -70,9 +76,18 @@ pub(crate) fn exp(x: Expr) -> Expr {
     scaled_exp(x, 0)
 }
 
+pub(crate) fn exp2(x: Expr) -> Expr {
+    let x = limited_for_exp(x, x.by_width(245.0, 2020.0));
+    let rounder = rounder(x) + (2 * x.exponent_bias()) as f64;
+    let rounded = x + rounder;
+    let n = rounded - rounder;
+    let fraction = x - n;
+    scale(fraction.fma(EXP2.at(fraction), 1.0), n, rounded.bits())
+}
+
 /// `exp(high + low)`, close enough that a result which is a float comes out exactly.
 pub(super) fn exp_of_sum<'a>(high: Expr<'a>, low: Expr<'a>) -> Expr<'a> {
-    let x = limited_for_exp(high);
+    let x = limited_for_exp(high, exp_limit(high));
     let reduced = Reduced::new(x, 2 * x.exponent_bias());
     let low = reduced.n.fma(reduced.low_per_step, x.eq(high).select(low, 0.0));
     let r = reduced.high + low;

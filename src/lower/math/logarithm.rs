@@ -1,6 +1,6 @@
 //! The logarithm, and the functions that are made from it.
 
-use std::f64::consts::LN_2 as WHOLE_LN_2;
+use std::f64::consts::{LN_2 as WHOLE_LN_2, LOG2_E};
 
 use super::Expr;
 use super::coefficients::{LN_2, LOG, LOG_RATIO};
@@ -19,7 +19,8 @@ fn log_of_parts<'a>(k: Expr<'a>, f: Expr<'a>) -> Expr<'a> {
     s.fma(z.fma(LOG_RATIO.at(z), -f), k * ln2_low) + k.fma(ln2_high, f)
 }
 
-pub(crate) fn log(x: Expr) -> Expr {
+/// `k` and `f`, where `x = 2^k (1 + f)`. Where the logarithm is not finite, it is `k`.
+fn parts_for_log(x: Expr) -> (Expr, Expr) {
     let [normal, offset] = Expr::pure("log", [x], |[x]| {
         is_not_positive_normal(x).rarely([x, x.constant(exponent_offset(x))], || {
             // An offset that is not finite passes to the result with its sign changed.
@@ -29,7 +30,24 @@ pub(crate) fn log(x: Expr) -> Expr {
         })
     });
     let parts = decompose(normal);
-    log_of_parts(parts.offset_exponent - offset, parts.significand - 1.0)
+    (parts.offset_exponent - offset, parts.significand - 1.0)
+}
+
+pub(crate) fn log(x: Expr) -> Expr {
+    let (k, f) = parts_for_log(x);
+    log_of_parts(k, f)
+}
+
+pub(crate) fn log2(x: Expr) -> Expr {
+    let (k, f) = parts_for_log(x);
+    // log(1 + f) - f, by the series of `log_of_parts`.
+    let tail = if f.lane() == Lane::F32 {
+        f * f * LOG.at(f)
+    } else {
+        let s = f / (f + 2.0);
+        s * (s * s).fma(LOG_RATIO.at(s * s), -f)
+    };
+    f.fma(LOG2_E, tail * LOG2_E) + k
 }
 
 /// `log(1 + x)` for a finite `x` above -1. A zero result may have either sign.

@@ -39,6 +39,12 @@ impl Emitter {
             let product = self.mul(a, b);
             return self.add(product, c);
         }
+        self.fused_multiply_add(a, b, c)
+    }
+
+    /// `a * b + c`, always rounded once. Without [`Self::has_fma`], Cranelift calls C's `fma` for
+    /// each lane; such a processor has no wide functions, which could not.
+    pub(crate) fn fused_multiply_add(&mut self, a: Value, b: Value, c: Value) -> Value {
         check_same_type(a, c);
         let (a, b) = self.commuted(a, b);
         a.with(self.raw_ternary(Opcode::Fma, [a.raw, b.raw, c.raw]))

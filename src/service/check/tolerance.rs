@@ -1,7 +1,7 @@
 //! The error that one instruction is permitted, given exact operands.
 
 use crate::error::Result;
-use crate::hlo::{BinaryOp, Computation, Instruction, Op, UnaryOp};
+use crate::hlo::{BinaryOp, Computation, Instruction, Intrinsic, Op, UnaryOp};
 use crate::interpreter::evaluate_instruction;
 use crate::literal::{ArrayLiteral, Literal, NarrowFloat};
 use crate::shape::{ElementType, Shape};
@@ -33,6 +33,8 @@ impl Bounds {
 enum Accuracy {
     Exact,
     Function,
+    /// Relative to 1 near a zero, where the terms of a reflection cancel.
+    Gamma,
     Complex,
     /// Relative to the sum of the terms' magnitudes.
     Sum,
@@ -59,6 +61,8 @@ fn accuracy(computations: &[Computation], op: &Op, is_complex: bool) -> Accuracy
         }
         // `abs` is inexact only on complex numbers, which its result does not show.
         Op::Unary(_) | Op::Binary(Power | Atan2) => Accuracy::Function,
+        Op::Intrinsic(Intrinsic::LogGamma | Intrinsic::Digamma) => Accuracy::Gamma,
+        Op::CustomCall(_) if op.as_function().is_some() => Accuracy::Gamma,
         Op::Dot(_) | Op::Convolution(_) => Accuracy::Sum,
         Op::Reduce { .. }
         | Op::ReduceWindow { .. }
@@ -142,6 +146,9 @@ pub(super) fn permitted_errors(
         Ok(match accuracy {
             Accuracy::Normwise => {
                 Bounds::Uniform(error(ulps, sizes.into_iter().fold(0.0, f64::max)))
+            }
+            Accuracy::Gamma => {
+                Bounds::Each(sizes.into_iter().map(|size| error(ulps, size.max(1.0))).collect())
             }
             _ => Bounds::Each(sizes.into_iter().map(|size| error(ulps, size)).collect()),
         })

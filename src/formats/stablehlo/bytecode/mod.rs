@@ -4,6 +4,7 @@ mod entries;
 mod properties;
 mod reader;
 
+use super::STABLEHLO_VERSION;
 use super::ir::{Argument, Attribute, Location, OUTER_REGIONS, Operation, Region, ValueId};
 use crate::error::{Error, Result};
 use crate::hlo::limits::check_region_depth;
@@ -88,8 +89,8 @@ fn strings(mut section: Reader<'_>) -> Result<Vec<&[u8]>> {
 
 struct Dialects<'a> {
     names: Vec<&'a str>,
-    /// A dialect and a name.
-    operations: Vec<(&'a str, &'a str)>,
+    /// What [`describe`] says of each. An error counts only if the operation is used.
+    operations: Vec<Result<(&'a str, &'static str)>>,
 }
 
 fn dialects<'a>(mut section: Reader<'a>, strings: &[&'a [u8]]) -> Result<Dialects<'a>> {
@@ -111,13 +112,14 @@ fn dialects<'a>(mut section: Reader<'a>, strings: &[&'a [u8]]) -> Result<Dialect
     section.index()?;
     while !section.rest().is_empty() {
         let dialect = *entry(&names, section.index()?)?;
-        operations.extend(section.list(|section| Ok((dialect, name(section.flagged()?.0)?)))?);
+        operations
+            .extend(section.list(|section| Ok(describe(dialect, name(section.flagged()?.0)?)))?);
     }
     Ok(Dialects { names, operations })
 }
 
 struct Parser<'a> {
-    operation_names: Vec<(&'a str, &'a str)>,
+    operation_names: Vec<Result<(&'a str, &'static str)>>,
     properties: Vec<Reader<'a>>,
     entries: Entries<'a>,
     /// The first id and the number of the values of each open region that is visible. The file
@@ -213,8 +215,8 @@ impl<'a> Parser<'a> {
 
     /// All but its regions, and whether it has any.
     fn operation(&mut self, reader: &mut Reader<'a>) -> Result<(Operation<'a>, bool)> {
-        let (dialect, name) = *entry(&self.operation_names, reader.index()?)?;
-        let (plain_name, property_names) = describe(dialect, name)?;
+        let (plain_name, property_names) =
+            entry(&self.operation_names, reader.index()?)?.clone()?;
         let parts = reader.byte()?;
         let mut operation = Operation {
             name: plain_name,
@@ -264,8 +266,9 @@ fn describe<'a>(dialect: &str, name: &'a str) -> Result<(&'a str, &'static str)>
         ("vhlo", _) => match properties::property_names(name).zip(name.rsplit_once("_v")) {
             Some((properties, (plain, _))) => (plain, properties),
             None => {
+                let [major, minor, patch] = STABLEHLO_VERSION;
                 let message = format!(
-                    "`vhlo.{name}` is newer than StableHLO 1.17.0; serialize for that version"
+                    "`vhlo.{name}` is newer than StableHLO {major}.{minor}.{patch}; serialize for that version"
                 );
                 return Err(Error::unimplemented(message));
             }

@@ -1,6 +1,7 @@
 //! The properties of VHLO's operations, which bytecode stores in order and without their names.
 
-/// The names of an operation's properties, with spaces between, for VHLO 1.0.0 to 1.17.0.
+/// The names of an operation's properties, with spaces between. `None` if it is not in any version
+/// of VHLO from 1.0.0 to [`STABLEHLO_VERSION`](crate::STABLEHLO_VERSION).
 pub(super) fn property_names(operation: &str) -> Option<&'static str> {
     Some(match operation {
         "all_gather_v1" | "all_gather_v2" => {
@@ -18,6 +19,8 @@ pub(super) fn property_names(operation: &str) -> Option<&'static str> {
         "call_v1" => "callee",
         "cbrt_v2"
         | "cosine_v2"
+        | "exp2_v1"
+        | "log2_v1"
         | "exponential_minus_one_v2"
         | "exponential_v2"
         | "log_plus_one_v2"
@@ -30,6 +33,10 @@ pub(super) fn property_names(operation: &str) -> Option<&'static str> {
         | "tanh_v2" => "result_accuracy",
         "cholesky_v1" => "lower",
         "collective_broadcast_v1" => "channel_id replica_groups",
+        "collective_broadcast_v2" => "channel_id has_dynamic_root replica_groups",
+        "collective_reduce_v1" => {
+            "channel_id has_dynamic_root replica_groups use_global_device_ids"
+        }
         "collective_permute_v1" => "channel_id source_target_pairs",
         "compare_v1" => "compare_type comparison_direction",
         "composite_v1" | "composite_v2" => "composite_attributes decomposition name version",
@@ -46,6 +53,10 @@ pub(super) fn property_names(operation: &str) -> Option<&'static str> {
             "api_version backend_config call_target_name called_computations has_side_effect \
              operand_layouts output_operand_aliases result_layouts"
         }
+        "custom_call_v2" => {
+            "api_version backend_config call_target_name called_computations has_side_effect \
+             operand_layouts output_operand_aliases result_layouts result_tilings"
+        }
         "dot_general_v1" => {
             "lhs_batching_dimensions lhs_contracting_dimensions precision_config \
              rhs_batching_dimensions rhs_contracting_dimensions"
@@ -55,6 +66,13 @@ pub(super) fn property_names(operation: &str) -> Option<&'static str> {
              lhs_component_count lhs_contracting_dimensions lhs_precision_type \
              num_primitive_operations precision_config rhs_batching_dimensions \
              rhs_component_count rhs_contracting_dimensions rhs_precision_type"
+        }
+        "dot_general_v3" => {
+            "accumulation_type allow_imprecise_accumulation block_scaling_config \
+             lhs_batching_dimensions lhs_component_count lhs_contracting_dimensions \
+             lhs_precision_type num_primitive_operations precision_config \
+             rhs_batching_dimensions rhs_component_count rhs_contracting_dimensions \
+             rhs_precision_type sparsity_config"
         }
         "dot_v1" => "precision_config",
         "dynamic_broadcast_in_dim_v1" => {
@@ -117,7 +135,20 @@ pub(super) fn property_names(operation: &str) -> Option<&'static str> {
         "torch_index_select_v1" => "batch_dims dim",
         "transpose_v1" => "permutation",
         "triangular_solve_v1" => "left_side lower transpose_a unit_diagonal",
-        _ if operation.ends_with("_v1") => "",
+        _ if operation.strip_suffix("_v1").is_some_and(has_no_properties) => "",
         _ => return None,
     })
+}
+
+fn has_no_properties(name: &str) -> bool {
+    const NAMES: &str = "abs add after_all and async_done async_start atan2 bitcast_convert case cbrt \
+        ceil clamp complex convert cosine count_leading_zeros create_token divide \
+        dynamic_pad dynamic_reshape dynamic_update_slice exponential \
+        exponential_minus_one floor fma if imag is_finite log log_plus_one logistic \
+        maximum minimum multiply negate not optimization_barrier or partition_id \
+        popcnt power real real_dynamic_slice remainder replica_id reshape return \
+        round_nearest_afz round_nearest_even rsqrt select shift_left \
+        shift_right_arithmetic shift_right_logical sign sine sqrt subtract tan tanh \
+        tuple uniform_dequantize uniform_quantize while xor";
+    NAMES.split(' ').any(|known| known == name)
 }

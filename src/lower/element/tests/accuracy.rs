@@ -7,7 +7,9 @@ use bytemuck::Pod;
 use num_traits::{AsPrimitive, Float};
 
 use super::{Kernel, Random, Variant, pairs};
-use crate::hlo::{BinaryOp, Op, UnaryOp};
+use crate::hlo::{BinaryOp, Intrinsic, Op, UnaryOp};
+use crate::interpreter::evaluate_instruction;
+use crate::literal::ArrayLiteral;
 use crate::lower::element::{apply, load};
 use crate::native::{Access, FunctionKind, Program, Target};
 use crate::shape::ElementType;
@@ -45,9 +47,11 @@ fn functions() -> Vec<Function> {
         unary(UnaryOp::Cosh, pxfm::f_cosh, [2.0, 2.0]),
         unary(UnaryOp::Erf, pxfm::f_erf, [3.0, 3.0]),
         unary(UnaryOp::Exp, pxfm::f_exp, [1.5, 1.5]),
+        unary(UnaryOp::Exp2, pxfm::f_exp2, [1.5, 1.5]),
         unary(UnaryOp::Expm1, pxfm::f_expm1, [2.0, 2.0]),
         unary(UnaryOp::Log, pxfm::f_log, [2.0, 2.0]),
         unary(UnaryOp::Log1p, pxfm::f_log1p, [2.0, 2.0]),
+        unary(UnaryOp::Log2, pxfm::f_log2, [2.0, 3.0]),
         unary(UnaryOp::Logistic, logistic, [3.0, 3.0]),
         unary(UnaryOp::Rsqrt, pxfm::f_rsqrt, [1.5, 1.5]),
         unary(UnaryOp::Sin, pxfm::f_sin, [2.0, 3.0]),
@@ -339,6 +343,58 @@ fn check_exact_values<F: Real>() {
 fn results_that_are_floats_are_exact() {
     check_exact_values::<f32>();
     check_exact_values::<f64>();
+}
+
+fn check_powers_of_two<F: Real>(exponents: std::ops::RangeInclusive<i32>) {
+    let powers: Vec<F> = exponents.clone().map(|n| F::of(libm::scalbn(1.0, n))).collect();
+    let exponents: Vec<F> = exponents.map(|n| F::of(n.into())).collect();
+    for variant in Variant::with_unfused(F::TYPE) {
+        let run = |op, operands: &[F]| -> Vec<F> {
+            Kernel::new(variant, &Op::Unary(op), &[F::TYPE], F::TYPE, None).run(&[operands])
+        };
+        assert!(run(UnaryOp::Exp2, &exponents) == powers, "{variant:?}");
+        assert!(run(UnaryOp::Log2, &powers) == exponents, "{variant:?}");
+    }
+}
+
+#[test]
+fn powers_of_two_and_their_logarithms_are_exact() {
+    check_powers_of_two::<f32>(-149..=127);
+    check_powers_of_two::<f64>(-1074..=1023);
+}
+
+/// The reference is the interpreter, whose own error the bound includes.
+#[test]
+fn gamma_functions_are_within_bounds() {
+    const BOUND: f64 = 6.0;
+    /// A negative argument's result is the difference of two terms, so it has the error of a
+    /// number of this size if it is smaller.
+    const REFLECTED_SIZE: f64 = 8.0;
+    let mut random = Random(1);
+    let mut xs = special_values::<f64>();
+    xs.extend((0..setting("SAMPLES", 5_000)).map(|_| sample::<f64>(&mut random)));
+    let operand = ArrayLiteral::from_slice(&[xs.len()], &xs).unwrap();
+    let shape = operand.shape().clone().into();
+    for op in [Intrinsic::LogGamma, Intrinsic::Digamma].map(Op::Intrinsic) {
+        let expected =
+            evaluate_instruction(&[], &op, &shape, vec![operand.clone().into()]).unwrap();
+        let expected: &[f64] = bytemuck::cast_slice(expected.leaves()[0].bytes());
+        for variant in Variant::with_unfused(f64::TYPE) {
+            let actual: Vec<f64> =
+                Kernel::new(variant, &op, &[f64::TYPE], f64::TYPE, None).run(&[&xs]);
+            for ((&x, &expected), actual) in xs.iter().zip(expected).zip(actual) {
+                let error = if x < 0.0 && expected.abs() < REFLECTED_SIZE {
+                    (actual - expected).abs() / (REFLECTED_SIZE * f64::EPSILON)
+                } else {
+                    ulps(actual, expected)
+                };
+                assert!(
+                    error <= BOUND,
+                    "{op:?}({x:e}) is {actual:e}, not {expected:e}, in {variant:?}"
+                );
+            }
+        }
+    }
 }
 
 #[test]

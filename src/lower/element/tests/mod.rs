@@ -3,6 +3,7 @@
 mod accuracy;
 mod complex;
 mod conversion;
+mod fma;
 mod integer;
 
 use bytemuck::Pod;
