@@ -53,7 +53,8 @@ fn every_structure_has_its_spectrum_at_each_depth() {
 #[test]
 fn large_clusters_keep_their_values() {
     assert_right([
-        Problem { seed: 2, ..problem(Svd, Periodic, F32, (180, 180)) },
+        // With this seed, element (i, j) is (i + j) % 3.
+        Problem { seed: 0, ..problem(Svd, Periodic, F32, (180, 180)) },
         problem(Svd, Projector, F64, (150, 150)),
         problem(Eigh, Glued, F64, (129, 129)),
     ]);
@@ -62,7 +63,7 @@ fn large_clusters_keep_their_values() {
 #[test]
 fn a_tall_matrix_keeps_its_small_singular_values() {
     assert_right(
-        [(Svd, (3000, 8)), (Svd, (20, 400)), (FullSvd, (40, 17))]
+        [(Svd, (2000, 8)), (Svd, (9, 1000)), (FullSvd, (40, 17))]
             .map(|(factorization, shape)| problem(factorization, Decaying, F64, shape)),
     );
 }
@@ -70,9 +71,9 @@ fn a_tall_matrix_keeps_its_small_singular_values() {
 #[test]
 fn bands_of_any_magnitudes_converge() {
     for factorization in [Eigh, Svd] {
-        assert_right(
-            (0..20).map(|seed| Problem { seed, ..problem(factorization, Ragged, F64, (24, 24)) }),
-        );
+        // Unless tiny elements are dropped, the bulge of a sweep underflows in these.
+        let ragged = |seed| Problem { seed, ..problem(factorization, Ragged, F64, (24, 24)) };
+        assert_right([78, 172, 184].map(ragged));
     }
 }
 
