@@ -115,6 +115,9 @@ def _estimate_lowered_costs() -> None:
 
 def _load_fewer_dialects(platform: str) -> None:
     """Lowering takes longer than hlojit's compilation, and so decides how soon a script starts."""
+    # Later versions of JAX reuse their contexts, which saves more.
+    if hasattr(mlir, "_thread_local_context"):
+        return
 
     @_patch(mlir.ModuleContext, "__init__")
     def initialize(
