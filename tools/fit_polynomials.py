@@ -255,7 +255,9 @@ FITS = [
         "LGAMMA_FAR",
         "`lgamma(1 / x) = (1/2 - 1 / x) log(x) - 1 / x + log(2 pi) / 2 + x P(x^2)`",
         of_square(
-            lambda x: (mp.loggamma(1 / x) - (0.5 - 1 / x) * mp.log(x) + 1 / x - mp.log(2 * mp.pi) / 2) / x
+            lambda x: (
+                (mp.loggamma(1 / x) - (0.5 - 1 / x) * mp.log(x) + 1 / x - mp.log(2 * mp.pi) / 2) / x
+            )
         ),
         of_square(lambda x: x / mp.loggamma(1 / x)),
         None,

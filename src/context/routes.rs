@@ -80,12 +80,18 @@ impl Routes {
         operands: &[&Shape],
         result: &Shape,
     ) -> Result<()> {
-        let operands =
-            operands.iter().map(|shape| shape.try_array()).collect::<Result<Vec<_>>>()?;
+        let data = &operands[..operands.len() - usize::from(kind.has_dynamic_root())];
+        let operands = data.iter().map(|shape| shape.try_array()).collect::<Result<Vec<_>>>()?;
         if !result.is_static() || operands.iter().any(|operand| !operand.is_static()) {
             return Err(Error::unimplemented("collectives take only static sizes"));
         }
-        let may_skip = matches!(kind, CollectiveKind::Permute { .. } | CollectiveKind::Broadcast);
+        let may_skip = matches!(
+            kind,
+            CollectiveKind::Permute { .. }
+                | CollectiveKind::Broadcast
+                | CollectiveKind::DynamicBroadcast
+                | CollectiveKind::Reduce { .. }
+        );
         if let Some(device) = (0..self.peers.len()).find(|&device| self.sources(device).is_empty())
         {
             ensure!(may_skip, "device {device} is in no group");
@@ -127,7 +133,7 @@ impl Routes {
         self.peers.iter().all(|[_, sources]| sources.len() == size).then_some(size)
     }
 
-    /// The devices of each group, unless the collective is a permutation or a broadcast.
+    /// The devices of each group, unless the collective is a permutation or a static broadcast.
     pub(crate) fn groups(&self) -> impl Iterator<Item = &[usize]> {
         let firsts =
             (0..self.peers.len()).filter(|device| self.sources(*device).first() == Some(device));
@@ -137,6 +143,11 @@ impl Routes {
     /// The number of the device that `context` runs on.
     pub(crate) fn device(&self, context: &RunContext) -> usize {
         context.replica_id as usize * self.partitions + context.partition_id as usize
+    }
+
+    /// The place of `device` among its sources, if it is one.
+    pub(crate) fn position(&self, device: usize) -> Option<usize> {
+        self.sources(device).iter().position(|&source| source == device)
     }
 
     /// The devices from which `device` receives, in the order of its group.

@@ -15,6 +15,7 @@ pub(super) fn plain_op(opcode: &str) -> Option<Op> {
         "clamp" => Op::Clamp,
         "fma" => Op::Fma,
         "convert" => Op::Convert,
+        "stochastic-convert" => Op::StochasticConvert,
         "bitcast-convert" => Op::BitcastConvert,
         // A domain only fences the propagation of shardings.
         "copy" | "domain" => Op::Copy,
@@ -39,8 +40,9 @@ pub(super) fn plain_op(opcode: &str) -> Option<Op> {
 
 pub(super) fn unknown_opcode(opcode: &str) -> Error {
     match opcode {
-        "send" | "recv" | "ragged-all-to-all" | "ragged-dot" | "scaled-dot" | "scan"
-        | "stochastic-convert" => Error::unimplemented(format!("`{opcode}` is not supported")),
+        "send" | "recv" | "ragged-all-to-all" => {
+            Error::unimplemented(format!("`{opcode}` is not supported"))
+        }
         _ => Error::invalid_argument(format!("unknown opcode `{opcode}`")),
     }
 }

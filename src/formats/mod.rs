@@ -2,10 +2,12 @@
 
 pub mod arrays;
 mod assemble;
+mod expansion;
 pub(crate) mod graphviz;
 mod names;
 mod proto;
 mod replica_groups;
+mod scaled_dot;
 mod scanner;
 mod stablehlo;
 mod text;

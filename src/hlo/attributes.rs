@@ -250,7 +250,25 @@ pub(crate) enum CollectiveKind {
     Permute {
         source_target_pairs: Vec<(usize, usize)>,
     },
+    /// From the first member of each group.
     Broadcast,
+    DynamicBroadcast,
+    /// To one member of each group, by default the first. The others get zeros.
+    Reduce {
+        reducer: ComputationId,
+        has_dynamic_root: bool,
+    },
+}
+
+impl CollectiveKind {
+    /// Whether the last operand gives, for each of the others, a position in the group.
+    pub(crate) fn has_dynamic_root(&self) -> bool {
+        matches!(self, Self::DynamicBroadcast | Self::Reduce { has_dynamic_root: true, .. })
+    }
+
+    pub(crate) fn broadcast(has_dynamic_root: bool) -> Self {
+        if has_dynamic_root { Self::DynamicBroadcast } else { Self::Broadcast }
+    }
 }
 
 /// Readers turn a start and done pair into the plain operation, and any form of groups into lists.

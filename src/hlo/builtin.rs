@@ -10,6 +10,8 @@ pub(crate) enum Builtin {
     Annotation,
     /// A function of each element of an array of floats, computed in `f64`.
     Function(Intrinsic),
+    /// Gives an array whose elements are unspecified. They are zeros.
+    Allocation,
     TopK,
     /// Gives the array at its bounds, and then its live sizes.
     PadToStatic,
@@ -37,11 +39,14 @@ impl Builtin {
             | "MoveToHost"
             | "MoveToDevice"
             | "PinToDevice"
+            | "Pin"
+            | "Unpin"
             | "control_dep"
             | "dce_sink" => Some(Self::Annotation),
             _ if target.starts_with("xla.sdy.") => Some(Self::Annotation),
             "cpu_lgamma_ffi" => Some(Self::Function(Intrinsic::LogGamma)),
             "cpu_digamma_ffi" => Some(Self::Function(Intrinsic::Digamma)),
+            "AllocateBuffer" | "CreateBuffer" => Some(Self::Allocation),
             "TopK" => Some(Self::TopK),
             "PadToStatic" => Some(Self::PadToStatic),
             "SliceToDynamic" => Some(Self::SliceToDynamic),
@@ -71,6 +76,7 @@ impl Builtin {
             (Self::Function(_), [operand @ Shape::Array(array)], _) => {
                 array.element_type().is_float() && operand.is_compatible(result)
             }
+            (Self::Allocation, [], Shape::Array(_)) => true,
             (Self::TopK, [Shape::Array(array)], _) => {
                 let k = result.leaves().next().and_then(|values| values.dims().last());
                 let (Some(&k), Some((&length, batch))) = (k, array.dims().split_last()) else {

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::attributes::*;
-use super::{BinaryOp, ComputationId, Direction, UnaryOp};
+use super::{BinaryOp, ComputationId, Direction, RaggedDot, Scan, UnaryOp};
 use crate::literal::Literal;
 use crate::shape::Dims;
 
@@ -32,6 +32,8 @@ pub(crate) enum Op {
     Fma,
     Convert,
     BitcastConvert,
+    /// Operands: floats, and random bits that decide whether each is rounded away from zero.
+    StochasticConvert,
     ReducePrecision {
         exponent_bits: u32,
         mantissa_bits: u32,
@@ -96,6 +98,8 @@ pub(crate) enum Op {
     },
 
     Dot(Box<DotDimensions>),
+    /// Operands: two factors, and the sizes of the groups.
+    RaggedDot(Box<RaggedDot>),
     Convolution(Box<Convolution>),
     Fft {
         fft_type: FftType,
@@ -124,6 +128,12 @@ pub(crate) enum Op {
     /// and an `s32` out of range selects the last.
     Conditional {
         branches: Vec<ComputationId>,
+    },
+    /// Operands: the inputs, and the initial carries. The body is given a slice of each input and
+    /// the carries, and returns a slice of each output and the next carries.
+    Scan {
+        scan: Scan,
+        body: ComputationId,
     },
     Call {
         computation: ComputationId,
@@ -163,6 +173,7 @@ macro_rules! callees {
             Op::Map { computation }
             | Op::Call { computation }
             | Op::Fusion { computation, .. }
+            | Op::Scan { body: computation, .. }
             | Op::Scatter { combiner: computation, .. }
             | Op::Reduce { reducer: computation, .. }
             | Op::ReduceWindow { reducer: computation, .. }
@@ -173,6 +184,7 @@ macro_rules! callees {
             Op::CustomCall(call) => callees.extend(&$($mutable)? call.called_computations),
             Op::Collective(collective) => {
                 if let CollectiveKind::AllReduce { reducer }
+                | CollectiveKind::Reduce { reducer, .. }
                 | CollectiveKind::ReduceScatter { reducer, .. } = &$($mutable)? collective.kind
                 {
                     callees.push(reducer);
@@ -212,6 +224,7 @@ impl Op {
                 | Self::Fma
                 | Self::Convert
                 | Self::BitcastConvert
+                | Self::StochasticConvert
                 | Self::ReducePrecision { .. }
                 | Self::Copy
                 | Self::Intrinsic(_)
@@ -254,6 +267,7 @@ impl Op {
             Self::Fma => "fma",
             Self::Convert => "convert",
             Self::BitcastConvert => "bitcast-convert",
+            Self::StochasticConvert => "stochastic-convert",
             Self::ReducePrecision { .. } => "reduce-precision",
             Self::Copy => "copy",
             Self::Map { .. } => "map",
@@ -275,6 +289,7 @@ impl Op {
             Self::Sort { .. } => "sort",
             Self::TopK { .. } => "topk",
             Self::Dot(_) => "dot",
+            Self::RaggedDot(_) => "ragged-dot",
             Self::Convolution(_) => "convolution",
             Self::Fft { .. } => "fft",
             Self::Cholesky { .. } => "cholesky",
@@ -289,6 +304,7 @@ impl Op {
             Self::GetTupleElement(_) => "get-tuple-element",
             Self::While { .. } => "while",
             Self::Conditional { .. } => "conditional",
+            Self::Scan { .. } => "scan",
             Self::Call { .. } => "call",
             Self::Fusion { .. } => "fusion",
             Self::CustomCall(_) | Self::Intrinsic(_) => "custom-call",
@@ -305,7 +321,10 @@ impl Op {
                 CollectiveKind::ReduceScatter { .. } => "reduce-scatter",
                 CollectiveKind::AllToAll { .. } => "all-to-all",
                 CollectiveKind::Permute { .. } => "collective-permute",
-                CollectiveKind::Broadcast => "collective-broadcast",
+                CollectiveKind::Broadcast | CollectiveKind::DynamicBroadcast => {
+                    "collective-broadcast"
+                }
+                CollectiveKind::Reduce { .. } => "collective-reduce",
             },
             Self::GetDimensionSize { .. } => "get-dimension-size",
             Self::SetDimensionSize { .. } => "set-dimension-size",

@@ -1,6 +1,6 @@
 //! Counts the arithmetic and the memory traffic of an instruction, for profiles.
 
-use super::{Computation, HloModule, Instruction, Intrinsic, Op};
+use super::{Computation, HloModule, Instruction, Intrinsic, Op, RaggedMode};
 use crate::shape::Shape;
 
 /// What one evaluation of an instruction must do at least. Floats, since these only become rates.
@@ -120,6 +120,11 @@ fn arithmetic(computation: &Computation, instruction: &Instruction, computed: f6
             }))
         }
         Op::Dot(dimensions) => 2.0 * along(&dimensions.lhs_contracting),
+        Op::RaggedDot(ragged) if ragged.mode() == RaggedMode::Terms => {
+            2.0 * along(&ragged.dimensions.lhs_contracting)
+                / dims(2)[dims(2).len() - 1].max(1) as f64
+        }
+        Op::RaggedDot(ragged) => 2.0 * along(&ragged.dimensions.lhs_contracting),
         Op::Convolution(convolution) => {
             let features = dims(1)[convolution.dimensions.kernel_output_feature].max(1);
             2.0 * product(&mut dims(1).iter().copied()) / features as f64

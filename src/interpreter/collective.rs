@@ -14,16 +14,30 @@ pub(super) fn evaluate(
     kind: &CollectiveKind,
     routes: &Routes,
     shape: &Shape,
-    operands: Vec<Literal>,
+    mut operands: Vec<Literal>,
 ) -> Result<Literal> {
     let context = evaluator.environment.run.expect("only a run has targets").context;
     let device = routes.device(context);
-    let position = routes.sources(device).iter().position(|&source| source == device).unwrap_or(0);
+    let position = routes.position(device).unwrap_or(0);
+    let roots = if kind.has_dynamic_root() { operands.pop() } else { None };
+    let root = |number| match &roots {
+        Some(roots) => expect_array(roots).integer_at(number).and_then(|root| root.try_into().ok()),
+        None => Some(0usize),
+    };
     let mut results = Vec::new();
     for (number, operand) in operands.iter().map(expect_array).enumerate() {
         let mut values = fetch(routes, context, operand)?;
         let share = |value, dimension| share_of(value, dimension, position, values.len());
+        let zeros = || ArrayLiteral::zeros(operand.element_type(), operand.dims());
         match *kind {
+            CollectiveKind::Reduce { reducer, .. } => {
+                let is_root = !values.is_empty() && root(number) == Some(position);
+                results.push(if is_root { fold(evaluator, reducer, &values)? } else { zeros()? });
+            }
+            CollectiveKind::DynamicBroadcast => {
+                let value = root(number).and_then(|root| values.get(root)).cloned();
+                results.push(value.map_or_else(zeros, Ok)?);
+            }
             CollectiveKind::AllReduce { reducer } => {
                 results.push(fold(evaluator, reducer, &values)?)
             }
@@ -42,7 +56,6 @@ pub(super) fn evaluate(
             }
             CollectiveKind::AllToAll { split_dimension: None } => {}
             CollectiveKind::Permute { .. } | CollectiveKind::Broadcast => {
-                let zeros = || ArrayLiteral::zeros(operand.element_type(), operand.dims());
                 results.push(values.pop().map_or_else(zeros, Ok)?);
             }
         }

@@ -161,7 +161,11 @@ impl Sizes<'_> {
                     self.live[4] = self.live[0].clone();
                 }
             }
-            Op::Bitcast | Op::RngBitGenerator(_) | Op::Collective(_) => {
+            Op::Bitcast
+            | Op::RngBitGenerator(_)
+            | Op::Collective(_)
+            | Op::Scan { .. }
+            | Op::RaggedDot(_) => {
                 (0..count).for_each(|operand| self.extend(operand, 0..));
             }
             _ => {}

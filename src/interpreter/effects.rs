@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::evaluator::{Evaluator, expect_array, into_array};
-use super::{collective, dynamic, packed, random, sort};
+use super::{collective, dynamic, movement, packed, random, sort};
 use crate::context::{CustomCalls, ResolvedCall, Routes};
 use crate::error::{Error, Result};
 use crate::hlo::{
@@ -27,6 +27,10 @@ impl Builtin {
                 Ok(value.expect("the shapes were checked"))
             }
             Self::Function(_) => unreachable!("a function is evaluated as arithmetic"),
+            Self::Allocation => {
+                let zero = ArrayLiteral::scalar_from_f64(shape.expect_array().element_type(), 0.0);
+                movement::broadcast(&zero, bounds, &[]).map(Literal::Array)
+            }
             Self::TopK => {
                 let (k, workers) = (bounds[bounds.len() - 1], evaluator.environment.workers);
                 Ok(packed(shape, sort::top_k(expect_array(&operands[0]), k, true, workers)?))

@@ -111,6 +111,16 @@ pub(super) fn apply(
             _ => select::<16>(inputs, output),
         },
         Op::Convert if inputs[0].ty != ty => convert_block(inputs[0], ty, output, scratch),
+        Op::StochasticConvert => {
+            let range = f64::from(inputs[1].ty.bits()).exp2();
+            let values = inputs[1].widen(&mut scratch.integers[0]);
+            for (value, &mut x) in values.iter_mut().zip(inputs[0].widen(&mut scratch.floats[0])) {
+                let rounds_away = (*value as u64) < (x.abs().fract() * range) as u64;
+                *value =
+                    integer::from_float(ty, if rounds_away { x.trunc() + x.signum() } else { x });
+            }
+            i64::store(ty, values, output);
+        }
         Op::BitcastConvert if ty == ElementType::Pred => {
             output
                 .iter_mut()

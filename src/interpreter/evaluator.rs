@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::effects::{self, CallTargets};
 use super::elementwise::Scratch;
 use super::liveness::{self, Access, Liveness};
-use super::{Probe, dynamic, operations, poll};
+use super::{Probe, dynamic, operations, poll, scan};
 use crate::context::RunContext;
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, ComputationId, InstructionId, Op};
@@ -156,6 +156,7 @@ impl<'a> Evaluator<'a> {
                 }
                 Ok(operands.swap_remove(0))
             }
+            Op::Scan { scan, body } => scan::evaluate(self, *scan, *body, shape, operands),
             Op::Conditional { branches } => {
                 let branch = selected_branch(expect_array(&operands[0]), branches.len());
                 self.call(branches[branch], vec![operands.swap_remove(1 + branch)])

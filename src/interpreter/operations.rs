@@ -3,8 +3,8 @@
 use super::evaluator::Evaluator;
 use super::function::Function;
 use super::{
-    batch_norm, dynamic, elementwise, fft, gather, linalg, movement, packed, products, random,
-    reduce, reshaped, sort,
+    batch_norm, dynamic, elementwise, fft, gather, linalg, movement, packed, products, ragged_dot,
+    random, reduce, reshaped, sort,
 };
 use crate::error::{Error, Result};
 use crate::hlo::Op;
@@ -87,6 +87,7 @@ fn evaluate_array(
         }
         Op::Gather(gather) => gather::gather(&operands[0], &operands[1], gather, workers),
         Op::Dot(dimensions) => products::dot(&operands[0], &operands[1], dimensions, ty, workers),
+        Op::RaggedDot(ragged) => ragged_dot::evaluate(&operands, ragged, shape, workers),
         Op::Convolution(convolution) => {
             products::convolve(&operands[0], &operands[1], convolution, ty, workers)
         }

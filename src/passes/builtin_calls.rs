@@ -27,6 +27,9 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
                 let result = r.elementwise(Op::Intrinsic(function), &[wide], ElementType::F64);
                 r.convert(result, r.element_type(operands[0]))
             }
+            Builtin::Allocation => {
+                r.full(instruction.array().element_type(), instruction.array().dims(), 0.0)
+            }
             Builtin::TopK => {
                 let k = shape.leaves().find_map(|values| values.dims().last().copied());
                 r.add(Op::TopK { k: k.unwrap_or(0), largest: true }, operands, shape.clone())

@@ -36,6 +36,7 @@ fn is_expanded(op: &Op) -> bool {
         Op::Constant(literal) => literal.as_array().is_none(),
         Op::CustomCall(call) => Builtin::named(&call.target).is_some(),
         Op::Call { .. } | Op::Fusion { .. } | Op::Map { .. } | Op::SelectAndScatter { .. } => true,
+        Op::Scan { .. } | Op::RaggedDot(_) | Op::StochasticConvert => true,
         Op::Copy | Op::OptimizationBarrier | Op::AddDependency => true,
         Op::BatchNormInference(_) | Op::BatchNormTraining(_) | Op::BatchNormGrad(_) => true,
         Op::Rng(_) | Op::RngBitGenerator(_) | Op::DynamicReshape => true,

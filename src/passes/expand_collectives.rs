@@ -8,8 +8,10 @@ use super::rewriter::{Rewriter, rewrite};
 use crate::context::Routes;
 use crate::error::Result;
 use crate::hlo::{
-    Collective, CollectiveKind, ComputationId, HloModule, Instruction, InstructionId as Id, Op,
+    Collective, CollectiveKind, ComputationId, Direction, HloModule, Instruction,
+    InstructionId as Id, Op,
 };
+use crate::literal::ArrayLiteral;
 use crate::shape::{Dims, ElementType, Shape};
 
 /// Up to this many bytes from a whole group, an all-reduce is one exchange in which every device
@@ -26,8 +28,13 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
         if collective.kind == (CollectiveKind::AllToAll { split_dimension: None }) {
             return Ok(None);
         }
-        let mut expander = Expander { r, collective, routes };
-        let results: Vec<_> = instruction.operands.iter().map(|&x| expander.expand(x)).collect();
+        let has_dynamic_root = collective.kind.has_dynamic_root();
+        let (data, roots) = instruction
+            .operands
+            .split_at(instruction.operands.len() - usize::from(has_dynamic_root));
+        let mut expander = Expander { r, collective, routes, roots: roots.first().copied() };
+        let results: Vec<_> =
+            (0..data.len()).map(|number| expander.expand(data[number], number)).collect();
         Ok(Some(if instruction.shape.as_tuple().is_some() {
             r.tuple(&results)
         } else {
@@ -40,16 +47,36 @@ struct Expander<'a, 'm> {
     r: &'a mut Rewriter<'m>,
     collective: &'a Collective,
     routes: Routes,
+    /// The operand that gives the root for each of the others, if there is one.
+    roots: Option<Id>,
 }
 
 impl Expander<'_, '_> {
-    fn expand(&mut self, x: Id) -> Id {
+    fn expand(&mut self, x: Id, number: usize) -> Id {
         let (dims, size) = (self.r.dims(x), self.routes.sources(0).len());
         match self.collective.kind {
             CollectiveKind::AllReduce { reducer } if self.routes.group_size().is_none() => {
                 self.reduce_unequal_groups(x, reducer)
             }
             CollectiveKind::AllReduce { reducer } => self.all_reduce(x, reducer, size),
+            CollectiveKind::Reduce { reducer, .. } => {
+                let total = self.reduce_unequal_groups(x, reducer);
+                let (root, position) = (self.root(number), self.own_position());
+                let is_root = self.r.compare(Direction::Eq, root, position);
+                let zero = self.r.scalar(self.r.element_type(x), 0.0);
+                self.r.select(is_root, total, zero)
+            }
+            // Routes are fixed, so each member broadcasts in turn.
+            CollectiveKind::DynamicBroadcast => {
+                let root = self.root(number);
+                let mut result = self.r.full(self.r.element_type(x), &dims, 0.0);
+                for position in 0..self.largest_group() {
+                    let value = self.broadcast_from(position, x);
+                    let is_root = self.r.compare_with(Direction::Eq, root, position as f64);
+                    result = self.r.select(is_root, value, result);
+                }
+                result
+            }
             CollectiveKind::AllGather { dimension } => {
                 let rows = self.gather(x);
                 self.join(rows, &dims, dimension)
@@ -67,6 +94,31 @@ impl Expander<'_, '_> {
             }
             _ => self.r.add_with_dims(Op::Collective(self.collective.clone().into()), &[x], &dims),
         }
+    }
+
+    fn largest_group(&self) -> usize {
+        self.routes.groups().map(<[_]>::len).max().unwrap_or(0)
+    }
+
+    /// The position in its group of the root for an operand.
+    fn root(&mut self, number: usize) -> Id {
+        let Some(roots) = self.roots else { return self.r.scalar(ElementType::S32, 0.0) };
+        let root = self.r.slice_along(roots, 0, number, number + 1);
+        self.r.reshape(root, &[])
+    }
+
+    /// The position of the running device in its group, or 0 if it is in none.
+    fn own_position(&mut self) -> Id {
+        let r = &mut *self.r;
+        let dims = [r.module.replica_count, r.module.partition_count];
+        let position = |device| self.routes.position(device).unwrap_or(0) as i32;
+        let positions: Vec<i32> = (0..dims[0] * dims[1]).map(position).collect();
+        let table = ArrayLiteral::from_slice(&dims, &positions).expect("each device has an entry");
+        let table = r.constant(table);
+        let ids = [Op::ReplicaId, Op::PartitionId]
+            .map(|op| r.add(op, &[], Shape::scalar(ElementType::U32)));
+        let entry = r.dynamic_slice(table, &ids, &[1, 1]);
+        r.reshape(entry, &[])
     }
 
     fn all_reduce(&mut self, x: Id, reducer: ComputationId, size: usize) -> Id {
@@ -93,7 +145,7 @@ impl Expander<'_, '_> {
     fn reduce_unequal_groups(&mut self, x: Id, reducer: ComputationId) -> Id {
         let present = self.r.scalar(ElementType::Pred, 1.0);
         let mut total = self.broadcast_from(0, x);
-        for position in 1..self.routes.groups().map(<[_]>::len).max().unwrap_or(0) {
+        for position in 1..self.largest_group() {
             let value = self.broadcast_from(position, x);
             let combined = self.combine(total, value, reducer);
             // A group with no such member gets zeros.

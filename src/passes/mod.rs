@@ -20,8 +20,11 @@ mod expand_batch_norm;
 mod expand_collectives;
 mod expand_fma;
 mod expand_linalg;
+mod expand_ragged_dot;
 mod expand_random;
+mod expand_scan;
 mod expand_select_and_scatter;
+mod expand_stochastic_convert;
 mod expand_to_loops;
 mod flat_state;
 mod fusion;
@@ -86,14 +89,17 @@ const SIMPLIFY: &str = "simplify";
 /// Every pass, in order.
 const PIPELINE: &[(&str, Pass)] = &[
     ("bitcasts", bitcasts::run),
+    ("expand-scan", expand_scan::run),
     ("inline", inline::run),
     ("builtin-calls", builtin_calls::run),
     ("expand-batch-norm", expand_batch_norm::run),
+    ("expand-ragged-dot", expand_ragged_dot::run),
     ("dynamic-shapes", dynamic_shapes::run),
     // Expanders, which see logical values and may make custom calls with layouts.
     ("expand-collectives", expand_collectives::run),
     ("expand-bitcast-convert", bitcasts::expand_conversions),
     ("expand-fma", expand_fma::run),
+    ("expand-stochastic-convert", expand_stochastic_convert::run),
     ("expand-random", expand_random::run),
     ("expand-select-and-scatter", expand_select_and_scatter::run),
     ("expand-linalg", expand_linalg::run),

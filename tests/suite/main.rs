@@ -9,6 +9,7 @@ mod lapack;
 mod large_arrays;
 mod layers;
 mod limits;
+mod newest_formats;
 mod plans;
 mod replicas;
 mod shuffles;

@@ -13,6 +13,8 @@ use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::{ArrayShape, Dims, ElementType, Shape};
 
 const TUPLE: u32 = 13;
+/// An array that is pinned in memory, which changes no value.
+const BUFFER: u32 = 34;
 const TOKEN: u32 = 17;
 const SHAPE_FIELD: u32 = 1;
 const TUPLE_FIELD: u32 = 10;
@@ -84,6 +86,7 @@ pub(super) fn decode_shape(proto: &ShapeProto) -> Result<Shape> {
     else {
         return match number {
             TOKEN => Ok(Shape::Token),
+            BUFFER if proto.tuple_shapes.len() == 1 => decode_shape(&proto.tuple_shapes[0]),
             TUPLE => {
                 proto.tuple_shapes.iter().map(decode_shape).collect::<Result<_>>().map(Shape::Tuple)
             }

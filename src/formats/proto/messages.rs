@@ -5,6 +5,9 @@
 
 use prost::bytes::Bytes;
 
+/// `TRI_STATE_TRUE`.
+pub(super) const IS_TRUE: u32 = 1;
+
 macro_rules! messages {
     ($($(#[$doc:meta])* $name:ident { $($field:ident: $type:ty = [$($encoding:tt)+],)+ })+) => {$(
         $(#[$doc])*
@@ -134,10 +137,18 @@ messages! {
         k: u64 = [uint64, tag = 81],
         largest: bool = [bool, tag = 85],
         listed_groups: Option<ListedGroups> = [message, optional, tag = 87],
+        ragged_dot_dimensions: Option<RaggedDotNumbers> = [message, optional, tag = 90],
         iota_groups: Option<IotaGroups> = [message, optional, tag = 92],
         mesh_groups: Option<MeshGroups> = [message, optional, tag = 93],
+        is_reverse: bool = [bool, tag = 94],
+        num_carries: u64 = [uint64, tag = 95],
+        is_associative: u32 = [uint32, tag = 96],
+        sparsity_config: Option<SparsityConfig> = [message, optional, tag = 98],
         backend_config_payload: Option<Payload> = [message, optional, tag = 99],
+        has_dynamic_root: bool = [bool, tag = 100],
+        block_scaling_config: Option<ScalingConfig> = [message, optional, tag = 101],
         comparison_order: String = [string, tag = 102],
+        shuffle_mode: Option<ShuffleMode> = [message, optional, tag = 103],
     }
     OpMetadata {
         op_type: Bytes = [bytes = "bytes", tag = 1],
@@ -191,6 +202,40 @@ messages! {
         rhs_contracting: Vec<u64> = [uint64, repeated, tag = 2],
         lhs_batch: Vec<u64> = [uint64, repeated, tag = 3],
         rhs_batch: Vec<u64> = [uint64, repeated, tag = 4],
+    }
+    RaggedDotNumbers {
+        dot: Option<DotNumbers> = [message, optional, tag = 1],
+        lhs_ragged: Vec<u64> = [uint64, repeated, tag = 2],
+        rhs_group: Vec<u64> = [uint64, repeated, tag = 3],
+    }
+    ScalingConfig {
+        lhs: Option<FactorScaling> = [message, optional, tag = 1],
+        rhs: Option<FactorScaling> = [message, optional, tag = 2],
+    }
+    FactorScaling {
+        scale: u64 = [uint64, tag = 1],
+        zero_point: Option<u64> = [uint64, optional, tag = 2],
+        strides: Vec<u64> = [uint64, repeated, tag = 3],
+        steps: Vec<u64> = [uint64, repeated, tag = 4],
+        block_sizes: Vec<u64> = [uint64, repeated, tag = 5],
+        scale_subdimensions: Vec<Bytes> = [bytes = "bytes", repeated, tag = 6],
+    }
+    SparsityConfig {
+        lhs: Option<FactorSparsity> = [message, optional, tag = 1],
+        rhs: Option<FactorSparsity> = [message, optional, tag = 2],
+    }
+    FactorSparsity {
+        kept: u64 = [uint64, tag = 1],
+        group_size: u64 = [uint64, tag = 2],
+        dimension: u64 = [uint64, tag = 3],
+        stride: u64 = [uint64, tag = 4],
+        places: u64 = [uint64, tag = 5],
+    }
+    ShuffleMode {
+        rotate: Option<Rotation> = [message, optional, tag = 1],
+    }
+    Rotation {
+        shifts: Vec<i64> = [int64, repeated, tag = 1],
     }
     /// The dimension numbers of both gather and scatter.
     WindowNumbers {

@@ -7,13 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::literal::decode_shape;
 use super::messages::*;
-use super::read_op::operation;
+use super::read_op::{expansion, operation};
 use super::{decode, size, sizes};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::assemble::{Phase, StackFrames, set_entry_layouts, started_result_shape};
 use crate::hlo::{
-    Alias, Computation, ComputationId, HloModule, Instruction, InstructionId, Metadata, Operands,
-    Origin, verify_whole,
+    Alias, Computation, ComputationId, HloModule, Instruction, InstructionId, Metadata, Op,
+    Operands, Origin, verify_whole,
 };
 
 pub(super) const MAY_ALIAS: u32 = 1;
@@ -23,6 +23,7 @@ pub(super) fn module(bytes: Bytes) -> Result<HloModule> {
     let proto: ModuleProto = decode(bytes)?;
     let tables = proto.stack_frame_index.unwrap_or_default();
     let mut reader = Reader {
+        finished: Vec::new(),
         computations: FxHashMap::default(),
         payloads: proto.payloads,
         stack_frames: StackFrames {
@@ -39,11 +40,10 @@ pub(super) fn module(bytes: Bytes) -> Result<HloModule> {
                 .collect(),
         },
     };
-    let mut computations = Vec::new();
     for bytes in proto.computations {
         let computation: ComputationProto = decode(bytes)?;
-        let id = ComputationId::new(computations.len());
-        computations.push(reader.computation(&computation)?);
+        let finished = reader.computation(&computation)?;
+        let id = reader.add(finished);
         ensure!(
             reader.computations.insert(computation.id, id).is_none(),
             "two computations have one id"
@@ -52,7 +52,7 @@ pub(super) fn module(bytes: Bytes) -> Result<HloModule> {
     let Some(&entry) = reader.computations.get(&proto.entry_computation_id) else {
         bail!("this is not an HloModuleProto with an entry computation");
     };
-    let mut module = HloModule::new(proto.name, computations, entry);
+    let mut module = HloModule::new(proto.name, reader.finished, entry);
     module.aliases = (proto.input_output_alias.iter().flat_map(|aliases| &aliases.entries))
         .map(|alias| Alias {
             output: sizes(&alias.output_index),
@@ -80,6 +80,7 @@ fn text(bytes: &[u8]) -> String {
 
 /// A computation comes after those that it calls, and an instruction after its operands.
 struct Reader {
+    finished: Vec<Computation>,
     computations: FxHashMap<u64, ComputationId>,
     payloads: Vec<Bytes>,
     stack_frames: StackFrames,
@@ -96,7 +97,12 @@ fn lookup(bindings: &Bindings, id: u64, user: Phase) -> Result<InstructionId> {
 }
 
 impl Reader {
-    fn computation(&self, proto: &ComputationProto) -> Result<Computation> {
+    fn add(&mut self, computation: Computation) -> ComputationId {
+        self.finished.push(computation);
+        ComputationId::new(self.finished.len() - 1)
+    }
+
+    fn computation(&mut self, proto: &ComputationProto) -> Result<Computation> {
         let (mut instructions, mut bindings) = (Vec::new(), Bindings::default());
         for bytes in &proto.instructions {
             let instruction: InstructionProto = decode(bytes.clone())?;
@@ -110,7 +116,7 @@ impl Reader {
     }
 
     fn instruction(
-        &self,
+        &mut self,
         mut proto: InstructionProto,
         bindings: &Bindings,
         instructions: &mut Vec<Instruction>,
@@ -139,8 +145,15 @@ impl Reader {
         }
         let metadata = proto.metadata.take().and_then(|metadata| self.metadata(&metadata));
         let origin = Arc::new(Origin { name: proto.name.as_str().into(), metadata });
-        let first_operand = operands.first().map(|id| &instructions[id.index()].shape);
-        let op = operation(opcode, proto, callees, first_operand)?;
+        let mut shapes = operands.iter().map(|id| &instructions[id.index()].shape);
+        let op = match expansion(opcode, &mut proto)? {
+            Some(expansion) => {
+                let computation =
+                    expansion.computation(opcode, &Vec::from_iter(shapes), Some(&shape))?;
+                Op::Call { computation: self.add(computation) }
+            }
+            None => operation(opcode, proto, callees, shapes.next())?,
+        };
         instructions.push(Instruction { op, operands, shape, origin });
         Ok((InstructionId::new(instructions.len() - 1), phase))
     }

@@ -5,7 +5,9 @@ use super::messages::*;
 use super::{size, sizes};
 use crate::error::{Error, Result, bail};
 use crate::formats::assemble::{custom_call_op, plain_op, unknown_opcode};
+use crate::formats::expansion::Expansion;
 use crate::formats::replica_groups::{self, AxisPart};
+use crate::formats::scaled_dot::{ScaledDot, Sparsity, Storage};
 use crate::hlo::*;
 use crate::shape::{Dims, Shape};
 
@@ -117,14 +119,12 @@ pub(super) fn operation(
             Op::Sort { dimension: dimension()?, is_stable: p.is_stable, comparator: callee()? }
         }
         "topk" => Op::TopK { k: size(p.k), largest: p.largest },
-        "dot" => {
-            let numbers = p.dot_dimensions.unwrap_or_default();
-            Op::Dot(Box::new(DotDimensions {
-                lhs_batch: sizes(&numbers.lhs_batch),
-                rhs_batch: sizes(&numbers.rhs_batch),
-                lhs_contracting: sizes(&numbers.lhs_contracting),
-                rhs_contracting: sizes(&numbers.rhs_contracting),
-            }))
+        "dot" => Op::Dot(Box::new(dot_dimensions(p.dot_dimensions))),
+        "ragged-dot" => {
+            let numbers = p.ragged_dot_dimensions.unwrap_or_default();
+            let (ragged, group): (Dims, Dims) =
+                (sizes(&numbers.lhs_ragged), sizes(&numbers.rhs_group));
+            Op::RaggedDot(Box::new(RaggedDot::new(dot_dimensions(numbers.dot), &ragged, &group)?))
         }
         "convolution" => Op::Convolution(Box::new(convolution(p))),
         "fft" => Op::Fft {
@@ -154,6 +154,15 @@ pub(super) fn operation(
             Op::While { condition, body }
         }
         "conditional" => Op::Conditional { branches: callees },
+        "scan" => Op::Scan {
+            scan: Scan {
+                dimension: dimension()?,
+                carry_count: size(p.num_carries),
+                is_reverse: p.is_reverse,
+                is_associative: p.is_associative == IS_TRUE,
+            },
+            body: callee()?,
+        },
         "call" | "async" => Op::Call { computation: callee()? },
         "fusion" => Op::Fusion {
             kind: known("kind of fusion", FusionKind::from_name(&p.fusion_kind))?,
@@ -176,9 +185,69 @@ pub(super) fn operation(
                 p.source_target_pairs.iter().map(|pair| (size(pair.source), size(pair.target)));
             collective(CollectiveKind::Permute { source_target_pairs: pairs.collect() })?
         }
-        "collective-broadcast" => collective(CollectiveKind::Broadcast)?,
+        "collective-broadcast" => collective(CollectiveKind::broadcast(p.has_dynamic_root))?,
+        "collective-reduce" => collective(CollectiveKind::Reduce {
+            reducer: callee()?,
+            has_dynamic_root: p.has_dynamic_root,
+        })?,
         _ => plain_op(opcode).ok_or_else(|| unknown_opcode(opcode))?,
     })
+}
+
+/// `None` unless the opcode is shorthand for others.
+pub(super) fn expansion(opcode: &str, p: &mut InstructionProto) -> Result<Option<Expansion>> {
+    Ok(Some(match opcode {
+        "shuffle" => {
+            let rotation =
+                known("mode of the shuffle", p.shuffle_mode.take().and_then(|mode| mode.rotate))?;
+            Expansion::Rotation { dimensions: sizes(&p.dimensions), shifts: rotation.shifts }
+        }
+        "scaled-dot" => {
+            let dimensions = dot_dimensions(p.dot_dimensions.take());
+            Expansion::ScaledDot(ScaledDot::with_two_scales(dimensions).into())
+        }
+        "dot-general" => {
+            let scaling = p.block_scaling_config.take().unwrap_or_default();
+            let sparsity = p.sparsity_config.take().unwrap_or_default();
+            let factors =
+                [storage(scaling.lhs, sparsity.lhs)?, storage(scaling.rhs, sparsity.rhs)?];
+            let dimensions = dot_dimensions(p.dot_dimensions.take());
+            Expansion::ScaledDot(ScaledDot { dimensions, factors }.into())
+        }
+        _ => return Ok(None),
+    }))
+}
+
+fn storage(scaling: Option<FactorScaling>, sparsity: Option<FactorSparsity>) -> Result<Storage> {
+    let scale = scaling.as_ref().map(|scaling| size(scaling.scale));
+    let scaling = scaling.unwrap_or_default();
+    if !scaling.scale_subdimensions.is_empty() {
+        return Err(Error::unimplemented("`scale_subdimensions` is not supported"));
+    }
+    Ok(Storage {
+        scale,
+        zero_point: scaling.zero_point.map(size),
+        block_sizes: sizes(&scaling.block_sizes),
+        strides: sizes(&scaling.strides),
+        steps: sizes(&scaling.steps),
+        sparsity: sparsity.map(|sparsity| Sparsity {
+            kept: size(sparsity.kept),
+            group_size: size(sparsity.group_size),
+            dimension: size(sparsity.dimension),
+            stride: size(sparsity.stride),
+            places: size(sparsity.places),
+        }),
+    })
+}
+
+fn dot_dimensions(numbers: Option<DotNumbers>) -> DotDimensions {
+    let numbers = numbers.unwrap_or_default();
+    DotDimensions {
+        lhs_batch: sizes(&numbers.lhs_batch),
+        rhs_batch: sizes(&numbers.rhs_batch),
+        lhs_contracting: sizes(&numbers.lhs_contracting),
+        rhs_contracting: sizes(&numbers.rhs_contracting),
+    }
 }
 
 fn window(p: &InstructionProto) -> Vec<WindowDimension> {

@@ -160,13 +160,18 @@ fn attributes(p: &mut InstructionProto, computation: &Computation, instruction: 
             (p.dimensions, p.is_stable) = (numbers(&[*dimension]), *is_stable);
         }
         Op::TopK { k, largest } => (p.k, p.largest) = (*k as u64, *largest),
-        Op::Dot(dot) => {
-            p.dot_dimensions = Some(DotNumbers {
-                lhs_contracting: numbers(&dot.lhs_contracting),
-                rhs_contracting: numbers(&dot.rhs_contracting),
-                lhs_batch: numbers(&dot.lhs_batch),
-                rhs_batch: numbers(&dot.rhs_batch),
+        Op::Dot(dot) => p.dot_dimensions = Some(dot_numbers(dot)),
+        Op::RaggedDot(ragged) => {
+            p.ragged_dot_dimensions = Some(RaggedDotNumbers {
+                dot: Some(dot_numbers(&ragged.dimensions)),
+                lhs_ragged: numbers(&[ragged.lhs_ragged]),
+                rhs_group: numbers(ragged.rhs_group.as_slice()),
             });
+        }
+        Op::Scan { scan, .. } => {
+            p.dimensions = numbers(&[scan.dimension]);
+            (p.num_carries, p.is_reverse) = (scan.carry_count as u64, scan.is_reverse);
+            p.is_associative = if scan.is_associative { IS_TRUE } else { 0 };
         }
         Op::Convolution(convolution) => set_convolution(p, convolution),
         Op::Fft { fft_type, lengths } => {
@@ -196,6 +201,15 @@ fn attributes(p: &mut InstructionProto, computation: &Computation, instruction: 
         }
         Op::Collective(collective) => set_collective(p, collective),
         _ => {}
+    }
+}
+
+fn dot_numbers(dot: &DotDimensions) -> DotNumbers {
+    DotNumbers {
+        lhs_contracting: numbers(&dot.lhs_contracting),
+        rhs_contracting: numbers(&dot.rhs_contracting),
+        lhs_batch: numbers(&dot.lhs_batch),
+        rhs_batch: numbers(&dot.rhs_batch),
     }
 }
 
@@ -254,6 +268,7 @@ fn set_collective(p: &mut InstructionProto, collective: &Collective) {
     p.replica_groups = groups.collect();
     // Zero means that there is no channel, and only a channel's presence affects the groups.
     p.channel_id = collective.channel_id.map_or(0, |channel| channel.max(1));
+    p.has_dynamic_root = collective.kind.has_dynamic_root();
     p.use_global_device_ids = collective.use_global_device_ids;
     match &collective.kind {
         CollectiveKind::AllGather { dimension }

@@ -78,6 +78,13 @@ impl Type {
         }
     }
 
+    pub(super) fn rank(&self) -> Result<usize> {
+        match self {
+            Self::Symbolic(_, dims) => Ok(dims.len()),
+            _ => Ok(self.shape()?.try_array()?.rank()),
+        }
+    }
+
     /// Whether a value of this type may have `shape`.
     pub(super) fn admits(&self, shape: &Shape) -> bool {
         match self {

@@ -38,6 +38,8 @@ values! {
     Word(&'a str),
     Bytes(Cow<'a, [u8]>),
     Dims(Dims),
+    Integers(Vec<i64>),
+    Storage(Vec<(&'a str, &'a str, Dims)>),
     Callee(ComputationId),
     Callees(Vec<ComputationId>),
     Window(Vec<WindowDimension>),
@@ -162,6 +164,28 @@ impl<'a> Parser<'a> {
     }
 }
 
+/// `{lhs={scale_idx=2 strides=0x4} rhs={...}}`, as the side, the key and the numbers of each field.
+fn storage<'a>(scanner: &mut Scanner<'a>) -> Result<Vec<(&'a str, &'a str, Dims)>> {
+    let mut fields = Vec::new();
+    scanner.expect(b'{')?;
+    while !scanner.eat(b'}') {
+        let side = scanner.word(&NAME);
+        scanner.expect(b'=')?;
+        scanner.expect(b'{')?;
+        while !scanner.eat(b'}') {
+            let key = scanner.word(&NAME);
+            scanner.expect(b'=')?;
+            let offset = scanner.offset();
+            match scanner.word(&NAME).split('x').map(str::parse::<usize>).collect() {
+                Ok(values) => fields.push((side, key, values)),
+                Err(_) => return Err(scanner.error_at(offset, format!("`{key}` must be numbers"))),
+            }
+        }
+        scanner.eat(b',');
+    }
+    Ok(fields)
+}
+
 /// `None` for an attribute that cannot change a result here.
 fn value<'a>(scanner: &mut Scanner<'a>, key: &str, offset: usize) -> Result<Option<Value<'a>>> {
     Ok(Some(match key {
@@ -172,6 +196,8 @@ fn value<'a>(scanner: &mut Scanner<'a>, key: &str, offset: usize) -> Result<Opti
         | "rhs_batch_dims"
         | "lhs_contracting_dims"
         | "rhs_contracting_dims"
+        | "lhs_ragged_dims"
+        | "rhs_group_dims"
         | "offset_dims"
         | "collapsed_slice_dims"
         | "start_index_map"
@@ -187,6 +213,7 @@ fn value<'a>(scanner: &mut Scanner<'a>, key: &str, offset: usize) -> Result<Opti
         | "iota_dimension"
         | "index_vector_dim"
         | "k"
+        | "num_carries"
         | "exponent_bits"
         | "mantissa_bits"
         | "feature_group_count"
@@ -194,6 +221,9 @@ fn value<'a>(scanner: &mut Scanner<'a>, key: &str, offset: usize) -> Result<Opti
         | "feature_index" => Value::Count(scanner.integer()?),
         "channel_id" | "delta" => Value::Integer(scanner.integer()?),
         "is_stable"
+        | "is_reverse"
+        | "is_associative"
+        | "has_dynamic_root"
         | "largest"
         | "lower"
         | "left_side"
@@ -209,7 +239,9 @@ fn value<'a>(scanner: &mut Scanner<'a>, key: &str, offset: usize) -> Result<Opti
             Value::Flag(is_set)
         }
         "direction" | "type" | "order" | "kind" | "fft_type" | "transpose_a" | "distribution"
-        | "algorithm" | "api_version" | "epsilon" => Value::Word(scanner.number_text()),
+        | "algorithm" | "api_version" | "epsilon" | "mode" => Value::Word(scanner.number_text()),
+        "shifts" => Value::Integers(scanner.list(b"{}", Scanner::integer::<i64>)?),
+        "block_scaling_config" | "sparsity_config" => Value::Storage(storage(scanner)?),
         "custom_call_target" => Value::Bytes(scanner.c_string()?),
         "window" => Value::Window(window::window(scanner)?),
         "padding" => Value::Padding(window::padding(scanner)?),
@@ -247,6 +279,7 @@ fn value<'a>(scanner: &mut Scanner<'a>, key: &str, offset: usize) -> Result<Opti
         | "outfeed_config"
         | "schedule"
         | "padding_type"
+        | "convolution_kind"
         | "is_composite"
         | "cross_program_prefetch_index"
         | "async_execution_thread"

@@ -4,8 +4,10 @@ use std::borrow::Cow;
 
 use super::API_VERSIONS;
 use super::attributes::Attributes;
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::formats::assemble::{custom_call_op, plain_op, unknown_opcode};
+use crate::formats::expansion::Expansion;
+use crate::formats::scaled_dot::ScaledDot;
 use crate::hlo::*;
 use crate::shape::{Dims, Shape};
 
@@ -98,14 +100,11 @@ pub(super) fn operation(
             a.optional::<bool>("is_stable");
             Op::TopK { k: a.required("k")?, largest: a.optional("largest").unwrap_or(true) }
         }
-        "dot" => {
-            a.optional::<&str>("algorithm");
-            Op::Dot(Box::new(DotDimensions {
-                lhs_batch: a.or_default("lhs_batch_dims"),
-                rhs_batch: a.or_default("rhs_batch_dims"),
-                lhs_contracting: a.or_default("lhs_contracting_dims"),
-                rhs_contracting: a.or_default("rhs_contracting_dims"),
-            }))
+        "dot" => Op::Dot(Box::new(dot_dimensions(a))),
+        "ragged-dot" => {
+            let (ragged, group): (Dims, Dims) =
+                (a.required("lhs_ragged_dims")?, a.or_default("rhs_group_dims"));
+            Op::RaggedDot(Box::new(RaggedDot::new(dot_dimensions(a), &ragged, &group)?))
         }
         "convolution" => Op::Convolution(Box::new(convolution(a)?)),
         "fft" => Op::Fft {
@@ -134,6 +133,15 @@ pub(super) fn operation(
                 None => a.required("branch_computations")?,
             },
         },
+        "scan" => Op::Scan {
+            scan: Scan {
+                dimension: one_dimension(a)?,
+                carry_count: a.required("num_carries")?,
+                is_reverse: a.or_default("is_reverse"),
+                is_associative: a.or_default("is_associative"),
+            },
+            body: a.required("to_apply")?,
+        },
         "call" => Op::Call { computation: a.required("to_apply")? },
         "async" => {
             a.or_default::<Vec<(Vec<usize>, usize, Vec<usize>)>>("output_to_operand_aliasing");
@@ -152,6 +160,49 @@ pub(super) fn operation(
             None => Op::Collective(Box::new(collective(opcode, a)?)),
         },
     })
+}
+
+/// `None` unless the opcode is shorthand for others.
+pub(super) fn expansion(opcode: &str, a: &mut Attributes) -> Result<Option<Expansion>> {
+    Ok(Some(match opcode {
+        "shuffle" => {
+            choice(a, "mode", |mode| (mode == "rotate").then_some(()))?;
+            Expansion::Rotation {
+                dimensions: a.required("dimensions")?,
+                shifts: a.required("shifts")?,
+            }
+        }
+        "scaled-dot" => Expansion::ScaledDot(ScaledDot::with_two_scales(dot_dimensions(a)).into()),
+        "dot-general" => {
+            let mut dot = ScaledDot { dimensions: dot_dimensions(a), factors: Default::default() };
+            for config in ["block_scaling_config", "sparsity_config"] {
+                for (side, key, values) in a.or_default::<Vec<(&str, &str, Dims)>>(config) {
+                    dot.set(side, key, &values)?;
+                }
+            }
+            Expansion::ScaledDot(dot.into())
+        }
+        _ => return Ok(None),
+    }))
+}
+
+/// The error for an opcode that is not read, which says more than one for its attributes would.
+pub(super) fn refusal(opcode: &str) -> Option<Error> {
+    let none = &mut Attributes::default();
+    if matches!(opcode, "parameter" | "constant") || !matches!(expansion(opcode, none), Ok(None)) {
+        return None;
+    }
+    operation(opcode, none, None, &mut None).err().filter(|error| *error == unknown_opcode(opcode))
+}
+
+fn dot_dimensions(a: &mut Attributes) -> DotDimensions {
+    a.optional::<&str>("algorithm");
+    DotDimensions {
+        lhs_batch: a.or_default("lhs_batch_dims"),
+        rhs_batch: a.or_default("rhs_batch_dims"),
+        lhs_contracting: a.or_default("lhs_contracting_dims"),
+        rhs_contracting: a.or_default("rhs_contracting_dims"),
+    }
 }
 
 fn choice<T>(a: &mut Attributes, key: &str, from_name: impl Fn(&str) -> Option<T>) -> Result<T> {
@@ -227,7 +278,11 @@ fn collective(opcode: &str, a: &mut Attributes) -> Result<Collective> {
             let source_target_pairs = pairs.iter().map(|pair| (pair[0], pair[1])).collect();
             CollectiveKind::Permute { source_target_pairs }
         }
-        "collective-broadcast" => CollectiveKind::Broadcast,
+        "collective-broadcast" => CollectiveKind::broadcast(a.or_default("has_dynamic_root")),
+        "collective-reduce" => CollectiveKind::Reduce {
+            reducer: a.required("to_apply")?,
+            has_dynamic_root: a.or_default("has_dynamic_root"),
+        },
         _ => return Err(unknown_opcode(opcode)),
     };
     Ok(Collective {

@@ -9,7 +9,7 @@ use super::NAME;
 use super::attributes::Attributes;
 use super::header::{header, skip_value, stack_frames};
 use super::literal::literal;
-use super::operation::operation;
+use super::operation::{expansion, operation, refusal};
 use super::shape::{at_shape, shape};
 use crate::error::{Result, bail, ensure};
 use crate::formats::assemble::{Phase, StackFrames, set_entry_layouts, started_result_shape};
@@ -254,7 +254,9 @@ impl<'a> Parser<'a> {
             }
         }
         if name.is_some() {
-            self.attributes(scope, &mut written.attributes)?;
+            self.attributes(scope, &mut written.attributes).map_err(|error| {
+                refusal(opcode).map_or(error, |error| self.scanner.locate(offset, error))
+            })?;
         }
         self.depth -= 1;
         if matches!(phase, Phase::Update | Phase::Done) {
@@ -264,7 +266,7 @@ impl<'a> Parser<'a> {
             };
         }
         let instruction = self
-            .complete(scope, &mut written)
+            .complete(scope, &mut written, offset)
             .map_err(|error| self.scanner.locate(offset, error))?;
         if let Some((key, offset)) = written.attributes.unclaimed() {
             return Err(self
@@ -306,7 +308,12 @@ impl<'a> Parser<'a> {
         checked.map_err(|error| self.scanner.locate(offset, error))
     }
 
-    fn complete(&mut self, scope: &Scope, written: &mut Written) -> Result<Instruction> {
+    fn complete(
+        &mut self,
+        scope: &Scope,
+        written: &mut Written,
+        offset: usize,
+    ) -> Result<Instruction> {
         let mut shape = match written.shape.take() {
             Some(shape) if written.phase == Phase::Start => {
                 Some(started_result_shape(written.opcode, &shape)?)
@@ -314,9 +321,15 @@ impl<'a> Parser<'a> {
             shape => shape,
         };
         let operands = std::mem::take(&mut written.operands);
-        let op = match written.leaf.take() {
-            Some(op) => op,
-            None => {
+        let op = match (written.leaf.take(), expansion(written.opcode, &mut written.attributes)?) {
+            (Some(op), _) => op,
+            (None, Some(expansion)) => {
+                let shapes = Vec::from_iter(operands.iter().map(|&id| scope.shape(id)));
+                let computation = expansion.computation(written.opcode, &shapes, shape.as_ref())?;
+                self.offsets.push(vec![offset; computation.len()]);
+                Op::Call { computation: self.module.add_computation(computation) }
+            }
+            (None, None) => {
                 let first = operands.first().map(|&id| scope.shape(id));
                 operation(written.opcode, &mut written.attributes, first, &mut shape)?
             }

@@ -160,11 +160,11 @@ impl Printer<'_, '_> {
                 .flag("is_stable", *is_stable)
                 .callee("to_apply", *comparator),
             Op::TopK { k, largest } => self.value("k", k).value("largest", largest),
-            Op::Dot(dot) => self
-                .dims_if_any("lhs_batch_dims", &dot.lhs_batch)
-                .dims("lhs_contracting_dims", &dot.lhs_contracting)
-                .dims_if_any("rhs_batch_dims", &dot.rhs_batch)
-                .dims("rhs_contracting_dims", &dot.rhs_contracting),
+            Op::Dot(dot) => self.dot(dot),
+            Op::RaggedDot(ragged) => self
+                .dot(&ragged.dimensions)
+                .dims("lhs_ragged_dims", &[ragged.lhs_ragged])
+                .dims_if_any("rhs_group_dims", ragged.rhs_group.as_slice()),
             Op::Convolution(convolution) => self.convolution(convolution),
             Op::Fft { fft_type, lengths } => {
                 self.value("fft_type", fft_type.name()).dims("fft_length", lengths)
@@ -195,6 +195,12 @@ impl Printer<'_, '_> {
                 }
                 _ => self.callees("branch_computations", branches),
             },
+            Op::Scan { scan, body } => self
+                .dims("dimensions", &[scan.dimension])
+                .value("num_carries", scan.carry_count)
+                .flag("is_reverse", scan.is_reverse)
+                .flag("is_associative", scan.is_associative)
+                .callee("to_apply", *body),
             Op::Call { computation } => self.callee("to_apply", *computation),
             Op::Fusion { kind, computation } => {
                 self.value("kind", kind.name()).callee("calls", *computation)
@@ -207,6 +213,13 @@ impl Printer<'_, '_> {
             Op::Collective(collective) => self.collective(collective),
             _ => self,
         }
+    }
+
+    fn dot(&mut self, dot: &DotDimensions) -> &mut Self {
+        self.dims_if_any("lhs_batch_dims", &dot.lhs_batch)
+            .dims("lhs_contracting_dims", &dot.lhs_contracting)
+            .dims_if_any("rhs_batch_dims", &dot.rhs_batch)
+            .dims("rhs_contracting_dims", &dot.rhs_contracting)
     }
 
     fn window(&mut self, window: &[WindowDimension]) -> &mut Self {
@@ -287,7 +300,9 @@ impl Printer<'_, '_> {
                 return self
                     .list("source_target_pairs", pairs, |f, &(a, b)| braced(&[a, b]).fmt(f));
             }
-            CollectiveKind::AllReduce { reducer } => self.callee("to_apply", *reducer),
+            CollectiveKind::AllReduce { reducer } | CollectiveKind::Reduce { reducer, .. } => {
+                self.callee("to_apply", *reducer)
+            }
             CollectiveKind::AllGather { dimension } => self.dims("dimensions", &[*dimension]),
             CollectiveKind::ReduceScatter { dimension, reducer } => {
                 self.dims("dimensions", &[*dimension]).callee("to_apply", *reducer)
@@ -295,8 +310,9 @@ impl Printer<'_, '_> {
             CollectiveKind::AllToAll { split_dimension } => {
                 self.dims_if_any("dimensions", split_dimension.as_slice())
             }
-            CollectiveKind::Broadcast => self,
+            CollectiveKind::Broadcast | CollectiveKind::DynamicBroadcast => self,
         }
+        .flag("has_dynamic_root", collective.kind.has_dynamic_root())
         .list("replica_groups", &collective.replica_groups, |f, group| braced(group).fmt(f))
         .flag("use_global_device_ids", collective.use_global_device_ids)
     }

@@ -8,7 +8,9 @@ use crate::shape::{ArrayShape, Dims, ElementType, MAX_RANK, Shape};
 
 /// Whether a shape comes next, rather than a name or an opcode.
 pub(super) fn at_shape(mut scanner: Scanner) -> bool {
-    scanner.peek() == b'(' || !scanner.word(&NAME).is_empty() && scanner.peek() == b'['
+    scanner.peek() == b'('
+        || scanner.eat_str("b(")
+        || !scanner.word(&NAME).is_empty() && scanner.peek() == b'['
 }
 
 /// An array with no layout is row-major.
@@ -29,10 +31,16 @@ fn nested_shape(scanner: &mut Scanner, depth: usize) -> Result<Shape> {
         let elements: Vec<_> = scanner.list(b"()", |scanner| nested_shape(scanner, depth + 1))?;
         return Ok(Shape::Tuple(elements.into()));
     }
+    // A buffer is an array that is pinned in memory, which changes no value.
+    let is_buffer = scanner.eat_str("b(");
     let name = scanner.word(&NAME);
     match ElementType::from_name(name) {
+        Some(element_type) if is_buffer => {
+            let buffer = array(scanner, element_type, start)?;
+            scanner.expect(b')').map(|()| Shape::Array(buffer))
+        }
         Some(element_type) => array(scanner, element_type, start).map(Shape::Array),
-        None if name == "token" => {
+        None if name == "token" && !is_buffer => {
             scanner.expect(b'[')?;
             scanner.expect(b']').map(|()| Shape::Token)
         }

@@ -5,11 +5,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Site, has_dimension, one_or_tuple, resized};
+use super::{Site, has_dimension, one_or_tuple, resized, same_shape};
 use crate::error::{Result, bail, ensure};
 use crate::hlo::limits::MAX_DEVICES;
 use crate::hlo::{Collective, CollectiveKind};
-use crate::shape::{ArrayShape, Shape};
+use crate::shape::{ArrayShape, ElementType, Shape};
 
 fn distinct_devices(what: &str, devices: impl Iterator<Item = usize>) -> Result<()> {
     let mut seen = FxHashSet::default();
@@ -33,7 +33,12 @@ fn group_size(collective: &Collective) -> Result<Option<usize>> {
 
 impl Site<'_> {
     pub(super) fn collective(&self, collective: &Collective) -> Result<Shape> {
-        let arrays = self.at_least(1)?;
+        let has_dynamic_root = collective.kind.has_dynamic_root();
+        let mut arrays = self.at_least(1 + usize::from(has_dynamic_root))?;
+        if has_dynamic_root && let Some(roots) = arrays.pop() {
+            let expected = Shape::array(ElementType::S32, &[arrays.len()]);
+            same_shape("the roots", &roots.clone().into(), &expected)?;
+        }
         let groups = &collective.replica_groups;
         ensure!(!groups.iter().any(Vec::is_empty), "a replica group is empty");
         distinct_devices("replica groups", groups.iter().flatten().copied())?;
@@ -43,12 +48,16 @@ impl Site<'_> {
             "`use_global_device_ids` needs a `channel_id` and `replica_groups`"
         );
         if let CollectiveKind::AllReduce { reducer }
+        | CollectiveKind::Reduce { reducer, .. }
         | CollectiveKind::ReduceScatter { reducer, .. } = collective.kind
         {
             arrays.iter().try_for_each(|array| self.check_reducer(reducer, &[array]))?;
         }
         match collective.kind {
-            CollectiveKind::AllReduce { .. } | CollectiveKind::Broadcast => {}
+            CollectiveKind::AllReduce { .. }
+            | CollectiveKind::Reduce { .. }
+            | CollectiveKind::Broadcast
+            | CollectiveKind::DynamicBroadcast => {}
             CollectiveKind::AllGather { dimension } => {
                 return self.rescaled(&arrays, dimension, group_size(collective)?, true);
             }

@@ -1,7 +1,7 @@
 //! Operations that act on each element alone.
 
 use super::{Site, array_of, common_dims, extents, same_type, scalar_of};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::hlo::{BinaryOp, ComputationId, Direction, Intrinsic, RngDistribution, UnaryOp};
 use crate::shape::{ArrayShape, ElementType};
 
@@ -88,6 +88,20 @@ impl Site<'_> {
     pub(super) fn convert(&self) -> Result<ArrayShape> {
         let [operand] = self.arrays()?;
         Ok(operand.with_element_type(self.declared()?.try_array()?.element_type()))
+    }
+
+    pub(super) fn stochastic_convert(&self) -> Result<ArrayShape> {
+        let [operand, random] = self.arrays()?;
+        let (from, to) = (operand.element_type(), self.declared()?.try_array()?.element_type());
+        accept(from, from.is_float())?;
+        ensure!(
+            Some(random.element_type()) == ElementType::integer(from.bits(), false),
+            "the random bits must be unsigned and as wide as {from}, but are {random}"
+        );
+        if !to.is_integer() {
+            return Err(Error::unimplemented(format!("the result must be of integers, not {to}")));
+        }
+        Ok(common_dims(&[operand, random])?.with_element_type(to))
     }
 
     /// A narrower type adds a last dimension, and a wider one takes it away.

@@ -6,12 +6,14 @@ mod elementwise;
 mod indexing;
 mod linear;
 mod movement;
+mod ragged_dot;
 mod reduction;
+mod scan;
 
 use smallvec::SmallVec;
 
 use super::{Computation, ComputationId, Op};
-use crate::error::{Result, bail, ensure};
+use crate::error::{Error, Result, bail, ensure};
 use crate::shape::{ArrayShape, ElementType, MAX_ARRAY_BYTES, Shape};
 
 /// Checks an operation against its operands, which are within the limits, and gives its result.
@@ -35,6 +37,7 @@ pub(crate) fn infer_shape(
         Op::Fma => site.fma(),
         Op::Convert => site.convert(),
         Op::BitcastConvert => site.bitcast_convert(),
+        Op::StochasticConvert => site.stochastic_convert(),
         Op::ReducePrecision { exponent_bits, .. } => site.reduce_precision(*exponent_bits),
         Op::Map { computation } => site.map(*computation),
         Op::Intrinsic(intrinsic) => site.intrinsic(*intrinsic),
@@ -70,6 +73,7 @@ pub(crate) fn infer_shape(
         Op::BatchNormGrad(norm) => return site.batch_norm_grad(norm),
 
         Op::Dot(dimensions) => site.dot(dimensions),
+        Op::RaggedDot(ragged) => site.ragged_dot(ragged),
         Op::Convolution(convolution) => site.convolution(convolution),
         Op::Fft { fft_type, lengths } => site.fft(*fft_type, lengths),
         Op::Cholesky { .. } => site.cholesky(),
@@ -81,6 +85,7 @@ pub(crate) fn infer_shape(
         Op::Tuple => return Ok(Shape::tuple(operands.iter().copied().cloned())),
         Op::GetTupleElement(index) => return site.get_tuple_element(*index),
         Op::While { condition, body } => return site.while_loop(*condition, *body),
+        Op::Scan { scan, body } => return site.scan(scan, *body),
         Op::Conditional { branches } => return site.conditional(branches),
         Op::Call { computation } | Op::Fusion { computation, .. } => {
             return site.call(*computation, operands).cloned();
@@ -250,6 +255,13 @@ fn scalar_of(what: &str, array: &ArrayShape, ty: ElementType) -> Result<()> {
         "{what} must be {ty}[], but is {array}"
     );
     Ok(())
+}
+
+fn static_sizes<'a>(arrays: impl IntoIterator<Item = &'a ArrayShape>) -> Result<()> {
+    match arrays.into_iter().find(|array| !array.is_static()) {
+        Some(array) => Err(Error::unimplemented(format!("{array} must not have a dynamic size"))),
+        None => Ok(()),
+    }
 }
 
 fn has_dimension(array: &ArrayShape, dimension: usize) -> Result<()> {

@@ -189,7 +189,7 @@ impl Probe for StepChecker<'_> {
                 .is_some_and(|array| array.is_static())
         };
         let is_step = !op.has_side_effect()
-            && !matches!(op, Op::Constant(_) | Op::Tuple | Op::CustomCall(_))
+            && !matches!(op, Op::Constant(_) | Op::Tuple | Op::CustomCall(_) | Op::Scan { .. })
             && !op.delegates();
         is_step
             && shape.is_static()

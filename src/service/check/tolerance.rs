@@ -63,11 +63,12 @@ fn accuracy(computations: &[Computation], op: &Op, is_complex: bool) -> Accuracy
         Op::Unary(_) | Op::Binary(Power | Atan2) => Accuracy::Function,
         Op::Intrinsic(Intrinsic::LogGamma | Intrinsic::Digamma) => Accuracy::Gamma,
         Op::CustomCall(_) if op.as_function().is_some() => Accuracy::Gamma,
-        Op::Dot(_) | Op::Convolution(_) => Accuracy::Sum,
+        Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_) => Accuracy::Sum,
         Op::Reduce { .. }
         | Op::ReduceWindow { .. }
         | Op::Scatter { .. }
         | Op::SelectAndScatter { .. }
+        | Op::Scan { .. }
         | Op::Map { .. }
             if !op
                 .callees()
@@ -78,6 +79,7 @@ fn accuracy(computations: &[Computation], op: &Op, is_complex: bool) -> Accuracy
         Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Scatter { .. } => Accuracy::Sum,
         Op::SelectAndScatter { .. }
         | Op::Map { .. }
+        | Op::Scan { .. }
         | Op::Fft { .. }
         | Op::Cholesky { .. }
         | Op::TriangularSolve(_)
@@ -161,6 +163,9 @@ fn terms(op: &Op, operands: &[Literal], result: &ArrayLiteral) -> usize {
     let shape = |number: usize| operands[number].leaves()[0].shape();
     match op {
         Op::Dot(dot) => dot.lhs_contracting.iter().map(|&d| shape(0).dims()[d]).product(),
+        Op::RaggedDot(ragged) => {
+            ragged.dimensions.lhs_contracting.iter().map(|&d| shape(0).dims()[d]).product()
+        }
         Op::Convolution(convolution) => {
             shape(1).element_count()
                 / shape(1).dims()[convolution.dimensions.kernel_output_feature].max(1)

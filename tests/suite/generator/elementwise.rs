@@ -216,6 +216,20 @@ impl Builder<'_> {
         ))
     }
 
+    pub fn fma(&mut self) -> Option<Value> {
+        let a = Some(self.pick()).filter(|a| a.ty.is_real_float() && a.ty != F4E2M1Fn)?;
+        let (b, c) = (self.operand(a.ty, &a.dims), self.operand(a.ty, &a.dims));
+        let trust = a.trust.or(b.trust).or(c.trust).computed(UNBOUNDED);
+        Some(self.each("fma", &[&a, &b, &c], trust))
+    }
+
+    pub fn stochastic_convert(&mut self) -> Option<Value> {
+        let x = Some(self.pick()).filter(|x| matches!(x.ty, F16 | Bf16 | F32 | F64))?;
+        let bits = [U16, U32, U64].into_iter().find(|bits| bits.bits() == x.ty.bits())?;
+        let (random, ty) = (self.operand(bits, &x.dims), self.choose.pick(&[S8, S32, U8, S64]));
+        Some(self.op((ty, &x.dims, Trust::BITS), "stochastic-convert", &[&x, &random], ""))
+    }
+
     pub fn conversion(&mut self) -> Option<Value> {
         let (x, ty) = (self.pick(), self.choose.weighted(&TYPES));
         match self.choose.below(12) {
@@ -314,6 +328,8 @@ impl Builder<'_> {
             "atanh",
             "sinh",
             "cosh",
+            "exp2",
+            "log2",
         ]);
         let result = if matches!(opcode, "power" | "atan2") {
             let y = self.operand(x.ty, &x.dims);

@@ -56,6 +56,27 @@ impl Builder<'_> {
         (a, b, ty, trust)
     }
 
+    /// Ragged rows or ragged terms of a matrix, with sizes that need not add up to its own.
+    pub fn ragged_dot(&mut self) -> Option<Value> {
+        let a = Some(self.pick_array()).filter(|a| a.rank() == 2)?;
+        let (rows, depth) = (a.dims[0], a.dims[1]);
+        let (groups, columns) = (1 + self.choose.below(4), 1 + self.choose.below(9));
+        let (ragged, b_dims, dims, attributes) = if self.choose.one_in(2) {
+            let attributes = "rhs_contracting_dims={1}, rhs_group_dims={0}";
+            (0, vec![groups, depth, columns], vec![rows, columns], attributes)
+        } else {
+            (1, vec![depth, columns], vec![groups, rows, columns], "rhs_contracting_dims={0}")
+        };
+        if a.count() * columns > MAX_WORK || !self.fits(&b_dims) || !self.fits(&dims) {
+            return None;
+        }
+        let sizes = self.indices(S32, &[groups], a.dims[ragged].div_ceil(2));
+        let (a, b, ty, trust) = self.factors(&a, &b_dims, depth);
+        let attributes =
+            format!("lhs_contracting_dims={{1}}, lhs_ragged_dims={{{ragged}}}, {attributes}");
+        Some(self.op((ty, &dims, trust), "ragged-dot", &[&a, &b, &sizes], &attributes))
+    }
+
     pub fn dot(&mut self) -> Option<Value> {
         let a = self.pick_array();
         let mut roles = if self.choose.one_in(2) {

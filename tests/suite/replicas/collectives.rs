@@ -152,3 +152,35 @@ fn groups_that_do_not_fit_are_refused_when_compiling() {
         }
     }
 }
+
+#[test]
+fn only_the_root_gets_a_reduction() {
+    for (header, attributes, expected) in [
+        (FOUR, "replica_groups={}", [1234, 0, 0, 0]),
+        (FOUR, "replica_groups={{2},{3,0}}", [0, 0, 3, 41]),
+        (GRID, "replica_groups={{1,0}}, channel_id=1", [0, 21, 0, 43]),
+        (
+            GRID,
+            "replica_groups={{2,1,0}}, channel_id=1, use_global_device_ids=true",
+            [0, 0, 321, 0],
+        ),
+    ] {
+        let operation = format!("collective-reduce(x), {attributes}, to_apply=digits");
+        assert_eq!(scalars(header, &operation), expected, "{attributes}");
+    }
+}
+
+#[test]
+fn a_root_may_be_data() {
+    for (root, broadcast, reduced) in
+        [(1, [1, 0, 1, 1], [314, 0, 0, 0]), (2, [4, 0, 4, 4], [0, 0, 0, 314]), (3, [0; 4], [0; 4])]
+    {
+        let rooted = |opcode: &str, rest: &str| {
+            let operands = format!("x, s32[1] constant({{{root}}})");
+            let attributes = "replica_groups={{2,0,3}}, has_dynamic_root=true";
+            scalars(FOUR, &format!("{opcode}({operands}), {attributes}{rest}"))
+        };
+        assert_eq!(rooted("collective-broadcast", ""), broadcast);
+        assert_eq!(rooted("collective-reduce", ", to_apply=digits"), reduced);
+    }
+}

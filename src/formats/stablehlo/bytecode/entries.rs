@@ -292,8 +292,8 @@ impl<'a> Entries<'a> {
     fn vhlo_type(&mut self, reader: &mut Reader<'a>) -> Result<Type> {
         Ok(match reader.unsigned()? {
             1 => Type::complex(&self.read_type(reader)?),
-            // A tensor, and one with bounds. A negative size is open.
-            code @ (20 | 21) => {
+            // A tensor, one with bounds, and a buffer. A negative size is open.
+            code @ (20 | 21 | 41) => {
                 let bounds = if code == 21 { self.attribute(reader)?.integers() } else { None };
                 let bounds =
                     Vec::from_iter(bounds.into_iter().flatten().map(|bound| bound.try_into().ok()));

@@ -8,9 +8,9 @@ use rustc_hash::FxHashSet;
 use super::operations::converted;
 use super::{Bindings, Importer, Values, exactly, manual_sharding, special, windows};
 use crate::error::{Error, Result, bail, ensure};
-use crate::formats::stablehlo::ir::{Attribute, Operation, Region, ValueId};
+use crate::formats::stablehlo::ir::{Attribute, Attributes, Operation, Region, ValueId};
 use crate::hlo::limits::Depth;
-use crate::hlo::{CollectiveKind, ComputationId, Function, Op, Value};
+use crate::hlo::{CollectiveKind, ComputationId, Function, Op, Scan, Value};
 use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::Shape;
 
@@ -33,14 +33,13 @@ impl<'b, 'a> Importer<'b, 'a> {
         let attributes = &operation.attributes;
         match operation.name {
             "call" => self.call(attributes.text("callee")?, operands),
-            "composite" => {
-                let native = attributes.text("name")?.strip_prefix("chlo.").and_then(|name| {
-                    let own =
-                        attributes.get("composite_attributes").and_then(Attribute::as_dictionary);
-                    special::chlo(name, operands, own.unwrap_or(attributes))
-                });
-                native.unwrap_or_else(|| self.call(attributes.text("decomposition")?, operands))
-            }
+            "composite" => match self.native_composite(operation, operands, bindings) {
+                Some(results) => results,
+                None => self.call(attributes.text("decomposition")?, operands),
+            },
+            "chlo.scan" => self.scan(operation, attributes, operands, bindings),
+            // The operation runs at its start.
+            "async_start" => self.started(operation, operands, bindings),
             "while" => self.while_loop(operation, operands, bindings),
             "if" | "case" => self.conditional(operation, exactly::<1>(operands)?[0], bindings),
             "sdy.manual_computation" => Err(manual_sharding()),
@@ -59,6 +58,69 @@ impl<'b, 'a> Importer<'b, 'a> {
                 self.applying(operation, operands, &callees)
             }
         }
+    }
+
+    /// `None` unless the composite stands for an operation of CHLO that is known.
+    #[inline(never)]
+    fn native_composite(
+        &mut self,
+        operation: &Operation<'a>,
+        operands: &[Value<'b>],
+        bindings: &Bindings<'b>,
+    ) -> Option<Result<Values<'b>>> {
+        let attributes = &operation.attributes;
+        let own = attributes.get("composite_attributes").and_then(Attribute::as_dictionary);
+        let own = own.unwrap_or(attributes);
+        match attributes.text("name").ok()?.strip_prefix("chlo.")? {
+            "scan" if !operation.regions.is_empty() => {
+                Some(self.scan(operation, own, operands, bindings))
+            }
+            "ragged_dot" => Some(self.ragged_dot(operation, own, operands)),
+            name => special::chlo(name, operands, own),
+        }
+    }
+
+    #[inline(never)]
+    fn started(
+        &mut self,
+        operation: &Operation<'a>,
+        operands: &[Value<'b>],
+        bindings: &mut Bindings<'b>,
+    ) -> Result<Values<'b>> {
+        let [region] = &operation.regions[..] else { bail!("expected one region") };
+        self.inline(region, if region.arguments.is_empty() { &[] } else { operands }, bindings)
+    }
+
+    /// An operand is an input if the body takes it with one dimension fewer, and else a carry.
+    #[inline(never)]
+    fn scan(
+        &mut self,
+        operation: &Operation<'a>,
+        a: &Attributes,
+        operands: &[Value<'b>],
+        bindings: &Bindings<'b>,
+    ) -> Result<Values<'b>> {
+        let [region] = &operation.regions[..] else { bail!("expected a body") };
+        let mut scan = Scan {
+            dimension: a.number("dimension")?,
+            carry_count: 0,
+            is_reverse: a.flag("is_reverse"),
+            is_associative: a.flag("is_associative"),
+        };
+        let mut shapes = Vec::new();
+        for (operand, argument) in operands.iter().zip(&region.arguments) {
+            let array = operand.array();
+            let mut dims = array.dims().to_vec();
+            if argument.value_type.rank()? < dims.len() && scan.dimension < dims.len() {
+                dims.remove(scan.dimension);
+            } else {
+                scan.carry_count += 1;
+            }
+            shapes.push(Shape::array(array.element_type(), &dims));
+        }
+        let body = self.closed_region(region, &shapes, bindings)?;
+        let results = self.builder.add(Op::Scan { scan, body }, operands, None);
+        Ok(Self::unpacked(results, results.shape()?.leaves().count()))
     }
 
     fn call(&mut self, name: &str, arguments: &[Value<'b>]) -> Result<Values<'b>> {
@@ -133,28 +195,31 @@ impl<'b, 'a> Importer<'b, 'a> {
     {
         let mut callees = Vec::new();
         for region in regions {
-            let captures = self.captures(std::slice::from_ref(region), bindings)?;
-            if !captures.ids.is_empty() {
-                return Err(Error::unimplemented(
-                    "this region may use only constants from around it",
-                ));
-            }
             let shapes =
                 region.arguments.iter().map(|argument| argument.value_type.shape().cloned());
             let shapes = shapes.collect::<Result<Vec<_>>>()?;
-            let function = self.computation(
-                "region",
-                &shapes,
-                &captures,
-                |importer, parameters, bindings| {
-                    importer
-                        .inline(region, parameters, bindings)
-                        .map(|results| importer.packed(&results))
-                },
-            )?;
-            callees.push(self.builder.callee(function));
+            callees.push(self.closed_region(region, &shapes, bindings)?);
         }
         Ok(callees)
+    }
+
+    fn closed_region(
+        &mut self,
+        region: &Region<'a>,
+        parameters: &[Shape],
+        bindings: &Bindings<'b>,
+    ) -> Result<ComputationId> {
+        let captures = self.captures(std::slice::from_ref(region), bindings)?;
+        if !captures.ids.is_empty() {
+            return Err(Error::unimplemented("this region may use only constants from around it"));
+        }
+        let function =
+            self.computation("region", parameters, &captures, |importer, parameters, bindings| {
+                importer
+                    .inline(region, parameters, bindings)
+                    .map(|results| importer.packed(&results))
+            })?;
+        Ok(self.builder.callee(function))
     }
 
     /// A computation of one tuple: the region's arguments, and then the captured values.
@@ -277,6 +342,11 @@ impl<'b, 'a> Importer<'b, 'a> {
                     operation,
                     operands,
                 );
+            }
+            ("collective_reduce", _) => {
+                let has_dynamic_root = a.flag("has_dynamic_root");
+                let kind = CollectiveKind::Reduce { reducer: callee, has_dynamic_root };
+                return self.collectives(a, kind, operation, operands);
             }
             ("reduce_scatter", _) => {
                 let kind = CollectiveKind::ReduceScatter {

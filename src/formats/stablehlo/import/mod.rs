@@ -9,6 +9,7 @@ mod entry;
 mod fold;
 mod operations;
 mod polynomials;
+mod products;
 mod special;
 mod windows;
 

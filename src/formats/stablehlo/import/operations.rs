@@ -91,6 +91,8 @@ impl<'b, 'a> Importer<'b, 'a> {
                     operands.len(),
                 ));
             }
+            "async_done" => return Ok(operands.into()),
+            "chlo.ragged_dot" => return self.ragged_dot(operation, a, operands),
             "batch_norm_training" => builder.add(Op::BatchNormTraining(norm()?), operands, None),
             "batch_norm_grad" => builder.add(Op::BatchNormGrad(norm()?), operands, None),
             "batch_norm_inference" => {
@@ -287,12 +289,7 @@ impl<'b, 'a> Importer<'b, 'a> {
             "pad" => pad(lists(["edge_padding_low", "edge_padding_high", "interior_padding"])?)?,
             "concatenate" => Op::Concatenate { dimension: a.number("dimension")? },
             "gather" => Op::Gather(windows::gather(a, a.dims("slice_sizes")?)?),
-            "dot_general" => Op::Dot(Box::new(DotDimensions {
-                lhs_batch: a.dims("lhs_batching_dimensions")?,
-                rhs_batch: a.dims("rhs_batching_dimensions")?,
-                lhs_contracting: a.dims("lhs_contracting_dimensions")?,
-                rhs_contracting: a.dims("rhs_contracting_dimensions")?,
-            })),
+            "dot_general" => return self.dot_general(operation, operands),
             "convolution" => Op::Convolution(windows::convolution(
                 a,
                 &exactly::<2>(operands)?[1].array(),
@@ -366,7 +363,7 @@ impl<'b, 'a> Importer<'b, 'a> {
             "all_to_all" => {
                 CollectiveKind::AllToAll { split_dimension: Some(a.number("split_dimension")?) }
             }
-            "collective_broadcast" => CollectiveKind::Broadcast,
+            "collective_broadcast" => CollectiveKind::broadcast(a.flag("has_dynamic_root")),
             _ => {
                 let ids = a.dims("source_target_pairs")?;
                 CollectiveKind::Permute {
@@ -423,6 +420,10 @@ impl<'b, 'a> Importer<'b, 'a> {
                 rows.map(|row| row.iter().filter_map(|&id| usize::try_from(id).ok()).collect()),
             );
         }
+        let (operands, roots) = match operands.split_last() {
+            Some((&roots, data)) if kind.has_dynamic_root() => (data, Some(roots)),
+            _ => (operands, None),
+        };
         let channel_id = Some(a.number_or("channel_id", 0)?).filter(|&id| id > 0);
         let collective = Collective {
             kind,
@@ -438,7 +439,12 @@ impl<'b, 'a> Importer<'b, 'a> {
                 None => operand,
             };
             let op = Op::Collective(Box::new(collective.clone()));
-            Ok(self.builder.add(op, &[operand], declared))
+            let root = roots.map(|roots| roots.slice(&[(index..index + 1, 1)]));
+            Ok(self.builder.add(
+                op,
+                &Values::from_iter([operand].into_iter().chain(root)),
+                declared,
+            ))
         });
         results.collect()
     }

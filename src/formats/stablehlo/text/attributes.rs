@@ -62,11 +62,20 @@ impl<'a> Parser<'a> {
             b'{' => Ok(Attribute::Dictionary(parser.entries(b"{}")?.into())),
             b'"' | b'@' => parser.string_or_symbol(),
             b'#' => parser.dialect_attribute(),
+            b'<' if parser.is_at_fields() => {
+                Ok(Attribute::Dictionary(parser.entries(b"<>")?.into()))
+            }
             b'<' => parser.skip_angles().map(|()| Attribute::Other),
             b'0'..=b'9' | b'-' | b'+' => parser.number(may_be_typed),
             b'(' | b'!' => parser.parse_type().map(|_| Attribute::Other),
             _ => parser.keyword_attribute(),
         })
+    }
+
+    /// Whether `<key =` comes next: a structure whose name is left out.
+    fn is_at_fields(&self) -> bool {
+        let mut ahead = self.scanner;
+        ahead.eat(b'<') && !ahead.word(&WORD).is_empty() && ahead.eat(b'=')
     }
 
     pub(super) fn string_or_symbol(&mut self) -> Result<Attribute<'a>> {
@@ -147,7 +156,7 @@ impl<'a> Parser<'a> {
         let offset = self.scanner.offset();
         self.scanner.expect(b'#')?;
         let name = self.scanner.word(&VALUE_NAME);
-        match name.strip_prefix("stablehlo").or((name == "chlo").then_some("")) {
+        match name.strip_prefix("stablehlo").or(name.strip_prefix("chlo")) {
             Some("") => {
                 self.scanner.expect(b'<')?;
                 let (_kind, case) = (self.scanner.word(&WORD), self.scanner.word(&WORD));
@@ -161,6 +170,11 @@ impl<'a> Parser<'a> {
             Some(
                 ".conv"
                 | ".dot"
+                | ".ragged_dot"
+                | ".block_scaling_config"
+                | ".tensor_block_scaling_config"
+                | ".sparsity_config"
+                | ".tensor_sparsity_config"
                 | ".gather"
                 | ".scatter"
                 | ".channel_handle"

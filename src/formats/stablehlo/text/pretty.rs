@@ -42,6 +42,7 @@ impl<'a> Parser<'a> {
             "func" => self.function(operation),
             "while" => self.while_loop(operation),
             "reduce" => self.reduce(operation),
+            "chlo.scan" => self.scan(operation),
             "constant" | "chlo.constant" => self.constant(operation),
             "sdy.mesh" => {
                 self.string_or_symbol()?;
@@ -64,6 +65,9 @@ impl<'a> Parser<'a> {
         loop {
             match self.scanner.peek() {
                 b'%' => operation.operands.push(self.operand()?),
+                b'(' if { self.scanner }.eat_str("({") => {
+                    operation.regions = self.list(b"()", |parser| parser.region(&[]))?;
+                }
                 b'(' if self.scanner.eat_str("()") && operation.name == "optimization_barrier" => {
                     return Ok(());
                 }
@@ -77,6 +81,9 @@ impl<'a> Parser<'a> {
                         _ => "callee",
                     };
                     operation.attributes.0.push((key, self.string_or_symbol()?));
+                }
+                b'[' if operation.name == "dot_general" => {
+                    operation.operands.extend(self.list(b"[]", Self::operand)?);
                 }
                 b'[' if operation.name == "slice" => self.slice_ranges(operation)?,
                 b'[' => {
@@ -267,6 +274,19 @@ impl<'a> Parser<'a> {
             operation.regions.push(self.region(&state)?);
         }
         Ok(())
+    }
+
+    /// `(%inputs) inits (%carries) dimension=0 [attributes {...}] {...} : types`.
+    fn scan(&mut self, operation: &mut Operation<'a>) -> Result<()> {
+        operation.operands.extend(self.list(b"()", Self::operand)?);
+        self.scanner.expect_str("inits")?;
+        operation.operands.extend(self.list(b"()", Self::operand)?);
+        self.scanner.expect_str("dimension")?;
+        self.scanner.expect(b'=')?;
+        operation.attributes.0.push(("dimension", self.attribute_in(false)?));
+        self.keyword_attributes(operation)?;
+        operation.regions.push(self.region(&[])?);
+        self.signature(operation)
     }
 
     /// `(%x init: %i), ... [applies op] across dimensions = [...] : types [reducer(...) {...}]`.

@@ -71,7 +71,7 @@ impl<'a> Parser<'a> {
                 return results.map(|()| Type::Other);
             }
             match parser.scanner.word(&WORD) {
-                "tensor" => parser.tensor(offset),
+                "tensor" | "memref" => parser.tensor(offset),
                 "complex" => Ok(parser
                     .list(b"<>", Self::parse_type)?
                     .first()
