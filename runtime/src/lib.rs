@@ -5,6 +5,7 @@
 
 mod cache;
 pub mod collective;
+mod compensated;
 mod contraction;
 mod convolution;
 mod fft;

@@ -126,6 +126,9 @@ pub(crate) struct Convolution {
     pub(crate) dimensions: ConvolutionDimensions,
     pub(crate) feature_group_count: usize,
     pub(crate) batch_group_count: usize,
+    /// For each spatial dimension, how many elements at each end of the input are zeros that a pass
+    /// has put there for padding, and that meet no weight. Empty if there are none. No file holds it.
+    pub(crate) margins: Vec<[usize; 2]>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,5 +1,6 @@
 //! The three batch normalizations, in `f64`.
 
+use super::compensated::Summand;
 use super::filled;
 use super::number::{load_array, store_array};
 use crate::error::Result;
@@ -37,8 +38,11 @@ impl<'a> Batch<'a> {
     }
 
     fn sums(&self, term: impl Fn(usize, usize) -> f64) -> Result<Vec<f64>> {
-        let mut sums = filled(self.features, 0.0)?;
-        self.elements().for_each(|(position, feature)| sums[feature] += term(position, feature));
+        let (mut sums, mut parts) = (filled(self.features, 0.0)?, filled(self.features, 0.0)?);
+        for (position, feature) in self.elements() {
+            parts[feature] += term(position, feature);
+            sums[feature].absorb(&mut parts[feature]);
+        }
         Ok(sums)
     }
 

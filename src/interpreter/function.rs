@@ -9,12 +9,12 @@ use super::evaluator::{Environment, Evaluator};
 use super::poll;
 use super::view::{View, copy_elements, for_each_row};
 use crate::error::Result;
-use crate::hlo::{BinaryOp, Computation, ComputationId, Op};
+use crate::hlo::{BinaryOp, Computation, ComputationId, LONGEST_FOLD, Op};
 use crate::literal::{ArrayLiteral, Literal};
 use crate::shape::{ElementType, Shape};
 
 /// The most sets of arguments that one call takes.
-const LANES: usize = 64;
+pub(super) const LANES: usize = 64;
 
 /// A scalar for each lane.
 struct Register {
@@ -46,6 +46,7 @@ pub(super) struct Function<'a> {
     registers: Vec<Register>,
     parameters: Vec<usize>,
     results: Vec<usize>,
+    is_widened: bool,
 }
 
 impl<'a> Function<'a> {
@@ -67,6 +68,7 @@ impl<'a> Function<'a> {
             registers: Vec::new(),
             parameters: Vec::new(),
             results: Vec::new(),
+            is_widened: false,
         };
         if is_elementwise {
             function.give_each_instruction_a_register();
@@ -119,9 +121,36 @@ impl<'a> Function<'a> {
         (takes_both && self.computation.len() == 3).then_some(op)
     }
 
-    /// Makes a function that [`Self::as_regroupable`] accepts work on another type.
-    pub(super) fn retype(&mut self, ty: ElementType) {
-        self.registers.fill_with(|| Register::new(ty));
+    /// The most elements that it may take in one after another, as a reducer.
+    pub(super) fn longest_fold(&self) -> usize {
+        let longest = self.computation.longest_fold();
+        if self.is_widened { longest.max(LONGEST_FOLD) } else { longest }
+    }
+
+    /// Makes a reducer of `terms` elements work on wider floats, if that changes only its rounding.
+    pub(super) fn widen(&mut self, terms: usize) {
+        let (old_types, wide) = match self.parameter_type(0) {
+            ty if ty.is_complex() && self.as_regroupable().is_some() => {
+                (vec![ty], ElementType::C128)
+            }
+            ty if ty.is_float() && self.as_regroupable().is_some() => (vec![ty], ElementType::F64),
+            _ if terms > self.longest_fold() && self.computation.gains_from_widening() => {
+                (self.computation.narrow_types(), ElementType::F32)
+            }
+            _ => return,
+        };
+        for register in self.registers.iter_mut().filter(|old| old_types.contains(&old.ty)) {
+            // Converting what the register holds keeps a constant's value.
+            let (mut new, old) = (Register::new(wide), [register.block(LANES)]);
+            let scratch = &mut self.evaluator.scratch;
+            elementwise::apply(&Op::Convert, &old, wide, new.bytes_mut(LANES), scratch);
+            *register = new;
+        }
+        self.is_widened = true;
+    }
+
+    pub(super) fn parameter_type(&self, parameter: usize) -> ElementType {
+        self.registers[self.parameters[parameter]].ty
     }
 
     /// Gives each lane of a parameter one element of `source`.
@@ -129,6 +158,26 @@ impl<'a> Function<'a> {
         let register = &mut self.registers[self.parameters[parameter]];
         let lanes = positions.iter().copied().enumerate();
         copy_elements(register.ty.byte_size(), register.bytes_mut(LANES), source, lanes);
+    }
+
+    /// [`Self::load`] for the parameters from `first` on, one for each array.
+    pub(super) fn load_each(&mut self, first: usize, arrays: &[ArrayLiteral], positions: &[usize]) {
+        for (number, array) in arrays.iter().enumerate() {
+            self.load(first + number, array.bytes(), positions);
+        }
+    }
+
+    /// Calls the function with a lane for each position, and writes each result there in its array.
+    pub(super) fn call_into(
+        &mut self,
+        arrays: &mut [ArrayLiteral],
+        positions: &[usize],
+    ) -> Result<()> {
+        self.call(positions.len())?;
+        for (number, array) in arrays.iter_mut().enumerate() {
+            self.store(number, array.try_bytes_mut()?, positions);
+        }
+        Ok(())
     }
 
     /// Writes each lane of a result to one element of `target`.
@@ -229,14 +278,9 @@ impl<'a> Accumulator<'a> {
     }
 
     fn flush(&mut self) -> Result<()> {
-        for (number, (total, value)) in self.totals.iter().zip(&self.values).enumerate() {
-            self.function.load(number, total.bytes(), &self.waiting_to);
-            self.function.load(self.totals.len() + number, value.bytes(), &self.waiting_from);
-        }
-        self.function.call(self.waiting_to.len())?;
-        for (number, total) in self.totals.iter_mut().enumerate() {
-            self.function.store(number, total.try_bytes_mut()?, &self.waiting_to);
-        }
+        self.function.load_each(0, &self.totals, &self.waiting_to);
+        self.function.load_each(self.totals.len(), &self.values, &self.waiting_from);
+        self.function.call_into(&mut self.totals, &self.waiting_to)?;
         self.waiting_to.clear();
         self.waiting_from.clear();
         Ok(())

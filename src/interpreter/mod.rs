@@ -5,6 +5,7 @@
 
 mod batch_norm;
 mod collective;
+mod compensated;
 mod complex;
 mod dynamic;
 mod effects;
@@ -21,6 +22,7 @@ mod liveness;
 mod movement;
 mod number;
 mod operations;
+mod pairwise;
 mod products;
 mod ragged_dot;
 mod random;

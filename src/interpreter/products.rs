@@ -1,19 +1,20 @@
-//! `dot` and `convolution`. Sums are kept in 64 bits, and rounded once.
+//! `dot` and `convolution`. Sums are kept in 64 bits, taken in blocks, and rounded once.
 
 use hlojit_runtime::Workers;
 
+use super::compensated::{Summand, absorb_each};
 use super::elementwise::convert;
-use super::movement::transpose;
+use super::movement::{slice, transpose};
 use super::number::{Number, by_kind, load_array, store_array};
 use super::view::{View, for_each_row, other_dimensions, picked};
 use super::window::{for_each_tap, placements};
 use super::{filled, poll};
 use crate::error::Result;
-use crate::hlo::{BinaryOp, Convolution, DotDimensions, WindowDimension};
+use crate::hlo::{Convolution, DotDimensions, SliceDimension, WindowDimension};
 use crate::literal::ArrayLiteral;
 use crate::shape::{Dims, ElementType, inverse_permutation};
 
-/// How many terms of a dot are summed before they join the total, which limits the growth of
+/// How many terms are summed before they join the total, which limits the growth of
 /// rounding errors and keeps their rows of the right operand in cache.
 const DEPTH_BLOCK: usize = 128;
 
@@ -55,7 +56,7 @@ pub(super) fn dot(
     by_kind!(ty, dot_as(left, right, dimensions, ty, workers))
 }
 
-fn dot_as<N: Number>(
+fn dot_as<N: Summand>(
     left: &ArrayLiteral,
     right: &ArrayLiteral,
     DotDimensions { lhs_batch, rhs_batch, lhs_contracting, rhs_contracting }: &DotDimensions,
@@ -80,17 +81,17 @@ fn dot_as<N: Number>(
     // As in XLA, a sum of one term is a plain product, which may be -0.
     let empty_sum = if depth == 1 { N::NEUTRAL } else { N::default() };
     let mut totals = filled(dims.iter().product(), empty_sum)?;
-    let mut partial = filled(columns, empty_sum)?;
+    let mut parts = filled(rows * columns, empty_sum)?;
     let matrices = left.chunks(rows * depth).zip(right.chunks(depth * columns));
     for ((left, right), totals) in matrices.zip(totals.chunks_mut(rows * columns)) {
+        parts.fill(empty_sum);
         for start in (0..depth).step_by(DEPTH_BLOCK) {
-            for (row, totals) in left.chunks(depth).zip(totals.chunks_mut(columns)) {
+            for (row, parts) in left.chunks(depth).zip(parts.chunks_mut(columns)) {
                 poll(workers)?;
-                partial.fill(empty_sum);
                 let scales = &row[start..depth.min(start + DEPTH_BLOCK)];
-                add_scaled_rows(&mut partial, scales, &right[start * columns..], columns);
-                N::binary(BinaryOp::Add, ty, totals, &partial);
+                add_scaled_rows(parts, scales, &right[start * columns..], columns);
             }
+            absorb_each(totals, &mut parts);
         }
     }
     store_array(ty, &dims, &totals)
@@ -108,6 +109,10 @@ pub(super) fn convolve(
     ty: ElementType,
     workers: Workers,
 ) -> Result<ArrayLiteral> {
+    if !convolution.margins.is_empty() {
+        let (input, convolution) = without_margins(input, convolution)?;
+        return convolve(&input, kernel, &convolution, ty, workers);
+    }
     let numbers = &convolution.dimensions;
     let order =
         [&numbers.output_spatial[..], &[numbers.output_batch, numbers.output_feature]].concat();
@@ -115,15 +120,34 @@ pub(super) fn convolve(
     transpose(&result, &inverse_permutation(&order))
 }
 
+/// Turns the input's margins back into the padding that they stand for.
+fn without_margins(
+    input: &ArrayLiteral,
+    convolution: &Convolution,
+) -> Result<(ArrayLiteral, Convolution)> {
+    let whole = |&size: &usize| SliceDimension { start: 0, limit: size, stride: 1 };
+    let mut ranges: Vec<_> = input.dims().iter().map(whole).collect();
+    let mut plain = Convolution { margins: Vec::new(), ..convolution.clone() };
+    for (axis, &[low, high]) in convolution.margins.iter().enumerate() {
+        let (range, window) =
+            (&mut ranges[plain.dimensions.input_spatial[axis]], &mut plain.window[axis]);
+        (range.start, range.limit) = (low, range.limit - high);
+        let width = |elements: usize| elements.wrapping_mul(window.base_dilation) as i64;
+        window.padding_low = window.padding_low.wrapping_add(width(low));
+        window.padding_high = window.padding_high.wrapping_add(width(high));
+    }
+    Ok((slice(input, &ranges)?, plain))
+}
+
 /// The result has its spatial dimensions first, then the batch, then the features.
-fn convolve_as<N: Number>(
+fn convolve_as<N: Summand>(
     input: &ArrayLiteral,
     kernel: &ArrayLiteral,
     convolution: &Convolution,
     ty: ElementType,
     workers: Workers,
 ) -> Result<ArrayLiteral> {
-    let Convolution { window, dimensions: numbers, feature_group_count, batch_group_count } =
+    let Convolution { window, dimensions: numbers, feature_group_count, batch_group_count, .. } =
         convolution;
     let base = picked(input.dims(), &numbers.input_spatial);
     let [input_batch, input_features] =
@@ -148,6 +172,8 @@ fn convolve_as<N: Number>(
         workers,
     )?;
     let mut totals = filled(dims.iter().product(), N::default())?;
+    let mut parts = filled(totals.len(), N::default())?;
+    let mut terms_in_parts = filled(totals.len() / (batch * features), 0)?;
 
     // Each group of output features reads its own part of the input's features, or of its batch.
     let group_features = features / (feature_group_count * batch_group_count);
@@ -157,25 +183,32 @@ fn convolve_as<N: Number>(
             |(&i, w): (&usize, &WindowDimension)| if w.reversed { w.size - 1 - i } else { i };
         let index: Dims = tap.index.iter().zip(window).map(flip).collect();
         let weights = &kernel[taps.position(&index) * depth * features..];
-        for_each_row(&tap.counts, [&tap.placements, &tap.covered], &mut |row| {
-            for [placement, covered] in row.positions() {
-                poll(workers)?;
-                let totals = &mut totals[placement * batch * features..][..batch * features];
-                for (sample, totals) in totals.chunks_mut(features).enumerate() {
-                    let input = &input[(covered * input_batch + sample) * input_features..];
-                    for (group, totals) in totals.chunks_mut(group_features).enumerate() {
-                        let scales = &input[group * group_step..][..depth];
-                        add_scaled_rows(
-                            totals,
-                            scales,
-                            &weights[group * group_features..],
-                            features,
-                        );
+        for start in (0..depth).step_by(DEPTH_BLOCK) {
+            let (terms, weights) = (DEPTH_BLOCK.min(depth - start), &weights[start * features..]);
+            for_each_row(&tap.counts, [&tap.placements, &tap.covered], &mut |row| {
+                for [placement, covered] in row.positions() {
+                    poll(workers)?;
+                    let own = placement * batch * features..(placement + 1) * batch * features;
+                    let parts = &mut parts[own.clone()];
+                    for (sample, parts) in parts.chunks_mut(features).enumerate() {
+                        let input = &input[(covered * input_batch + sample) * input_features..];
+                        for (group, parts) in parts.chunks_mut(group_features).enumerate() {
+                            let scales = &input[group * group_step + start..][..terms];
+                            let weights = &weights[group * group_features..];
+                            add_scaled_rows(parts, scales, weights, features);
+                        }
+                    }
+                    terms_in_parts[placement] += terms;
+                    if terms_in_parts[placement] >= DEPTH_BLOCK {
+                        absorb_each(&mut totals[own], parts);
+                        terms_in_parts[placement] = 0;
                     }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            })?;
+        }
+        Ok(())
     })?;
+    absorb_each(&mut totals, &mut parts);
     store_array(ty, &dims, &totals)
 }

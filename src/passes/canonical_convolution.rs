@@ -2,7 +2,8 @@
 //!
 //! The routine reads any dimension order, so transposes and a reversal of the kernel are folded
 //! in. It avoids padding by treating each edge apart, which reads the kernel again for each; where
-//! that costs more than a copy of the input, the input is padded first.
+//! that costs more than a copy of the input, the input is padded first. The convolution then records
+//! those margins, so that an infinite or NaN weight does not meet their zeros.
 
 use super::PassOptions;
 use super::canonical_dot::{narrowest_operands, rewrite_products, sum_type};
@@ -128,7 +129,7 @@ fn pad_if_cheaper(
 ) -> Id {
     let (mut dims, mut window) = (r.dims(input), convolution.window.clone());
     let mut padding = vec![PadDimension::default(); dims.len()];
-    let mut regions = 1usize;
+    let (mut regions, mut margins) = (1usize, Vec::new());
     for (window, &number) in window.iter_mut().zip(&convolution.dimensions.input_spatial) {
         let mut edges = 0usize;
         let [low, high] = [&mut window.padding_low, &mut window.padding_high].map(|edge| {
@@ -140,6 +141,7 @@ fn pad_if_cheaper(
             elements
         });
         regions = regions.saturating_mul(edges.saturating_add(1));
+        margins.push([low, high]);
         padding[number] = PadDimension { low: low as i64, high: high as i64, interior: 0 };
         dims[number] = dims[number].saturating_add(low).saturating_add(high);
     }
@@ -156,7 +158,7 @@ fn pad_if_cheaper(
     if !(is_affordable && is_faster) || regions == 1 {
         return input;
     }
-    convolution.window = window;
+    (convolution.window, convolution.margins) = (window, margins);
     let zero = r.scalar(r.element_type(input), 0.0);
     r.pad(input, zero, padding)
 }

@@ -1,13 +1,16 @@
 //! Computes cumulative reductions, which JAX writes as windows as long as the array, in linear time.
 //!
 //! Those that the runtime has a routine for stay as they are, and the others become loops.
+//! A long one that rounds goes in blocks, so that its error does not grow with its length.
 
 use super::PassOptions;
+use super::pairwise::{Combine, Pairwise, layers, loop_up_to, with_layers};
 use super::rewriter::{Rewriter, rewrite};
 use super::scalar_computation::{as_binary, vectorize};
 use crate::error::Result;
 use crate::hlo::{
-    BinaryOp, ComputationId, HloModule, Instruction, InstructionId as Id, Op, WindowDimension,
+    BinaryOp, ComputationId, Direction, HloModule, Instruction, InstructionId as Id, Op,
+    WindowDimension,
 };
 use crate::shape::ElementType;
 use hlojit_runtime::{ScanElement, ScanOperation};
@@ -16,14 +19,14 @@ use hlojit_runtime::{ScanElement, ScanOperation};
 const MAX_DIRECT_LENGTH: usize = 16;
 
 /// A reduction of everything up to each position along one dimension.
-struct Scan {
+pub(super) struct Scan {
     dimension: usize,
     length: usize,
     from_end: bool,
 }
 
 impl Scan {
-    fn recognize(instruction: &Instruction) -> Option<Self> {
+    pub(super) fn recognize(instruction: &Instruction) -> Option<Self> {
         let Op::ReduceWindow { window, .. } = &instruction.op else { return None };
         let mut moving =
             window.iter().enumerate().filter(|(_, w)| **w != WindowDimension::of_size(1));
@@ -39,35 +42,83 @@ impl Scan {
         })
     }
 
-    /// A loop that carries the totals so far, and writes them out one position at a time.
-    fn emit(&self, r: &mut Rewriter<'_>, reducer: ComputationId, operands: &[Id]) -> Vec<Id> {
-        let (arrays, initial) = operands.split_at(operands.len() / 2);
-        let dims = r.dims(arrays[0]);
-        let mut sizes = dims.clone();
+    /// Emits loops that write the totals out one position at a time, over the arrays themselves.
+    pub(super) fn emit(
+        &self,
+        r: &mut Rewriter<'_>,
+        reducer: ComputationId,
+        combine: Combine<'_>,
+        operands: &[Id],
+    ) -> Vec<Id> {
+        let (arrays, scalars) = operands.split_at(operands.len() / 2);
+        let mut sizes = r.dims(arrays[0]);
         sizes[self.dimension] = 1;
-        let mut carried: Vec<Id> =
-            initial.iter().map(|&value| r.broadcast(value, &sizes, &[])).collect();
-        carried.extend(arrays);
-        let mut last = r.counted_loop(self.length, &carried, &[], |r, counter, carried, _| {
+        let initial: Vec<Id> = scalars.iter().map(|&id| r.broadcast(id, &sizes, &[])).collect();
+        let longest_fold = r.module[reducer].longest_fold();
+        if self.length > longest_fold {
+            let (stack, block) =
+                (Pairwise { combine, dimension: self.dimension }, longest_fold / 2);
+            let empty = stack.empty(r, scalars, &sizes, self.length.div_ceil(block));
+            return self.in_blocks(r, stack, block, [arrays, &initial, &empty]);
+        }
+        let carried = [&initial, arrays].concat();
+        let mut last = r.counted_loop(self.length, &carried, &[], |r, step, carried, _| {
             let (totals, arrays) = carried.split_at(arrays.len());
-            let mut starts = vec![r.scalar(ElementType::S64, 0.0); dims.len()];
-            starts[self.dimension] = counter;
-            if self.from_end {
-                let end = r.scalar(ElementType::S64, (self.length - 1) as f64);
-                starts[self.dimension] = r.binary(BinaryOp::Subtract, end, counter);
-            }
-            let next: Vec<Id> =
-                arrays.iter().map(|&array| r.dynamic_slice(array, &starts, &sizes)).collect();
-            let in_order = if self.from_end { [&next[..], totals] } else { [totals, &next[..]] };
-            let totals = vectorize(r, reducer, &in_order.concat());
-            let mut state = r.results(totals);
-            for (at, &array) in arrays.iter().enumerate() {
-                let written = r.dynamic_update_slice(array, state[at], &starts);
-                state.push(written);
-            }
-            state
+            let position = self.position(r, step);
+            let next = layers(r, arrays, self.dimension, position);
+            let totals = combine(r, [totals, &next], None);
+            let arrays = with_layers(r, arrays, &totals, self.dimension, position);
+            [totals, arrays].concat()
         });
         last.split_off(arrays.len())
+    }
+
+    /// Each result combines the total of all earlier blocks with a running total of its own block.
+    fn in_blocks(
+        &self,
+        r: &mut Rewriter<'_>,
+        stack: Pairwise<'_>,
+        block: usize,
+        [arrays, initial, empty]: [&[Id]; 3],
+    ) -> Vec<Id> {
+        let (count, blocks) = (arrays.len(), self.length.div_ceil(block));
+        let carried = [arrays, empty].concat();
+        let mut last = r.counted_loop(blocks, &carried, initial, |r, number, carried, initial| {
+            let (arrays, state) = carried.split_at(count);
+            let before = stack.total(r, state, initial);
+            let first = r.binary_with(BinaryOp::Multiply, number, block as f64);
+            let length = r.scalar(ElementType::S64, self.length as f64);
+            let left = r.binary(BinaryOp::Subtract, length, first);
+            let steps = r.binary_with(BinaryOp::Minimum, left, block as f64);
+            let (carried, fixed) = ([arrays, initial].concat(), [&[first], &before[..]].concat());
+            let after = loop_up_to(r, steps, &carried, &fixed, |r, step, carried, fixed| {
+                let (arrays, own) = carried.split_at(count);
+                let has_begun = r.compare_with(Direction::Ne, step, 0.0);
+                let step = r.binary(BinaryOp::Add, fixed[0], step);
+                let position = self.position(r, step);
+                let next = layers(r, arrays, self.dimension, position);
+                let own = (stack.combine)(r, [own, &next], Some(has_begun));
+                let totals = (stack.combine)(r, [&fixed[1..], &own], None);
+                [with_layers(r, arrays, &totals, self.dimension, position), own].concat()
+            });
+            let (arrays, own) = after.split_at(count);
+            [arrays, &stack.push(r, state, own, None)].concat()
+        });
+        last.truncate(count);
+        last
+    }
+
+    fn position(&self, r: &mut Rewriter<'_>, step: Id) -> Id {
+        if !self.from_end {
+            return step;
+        }
+        let end = r.scalar(ElementType::S64, (self.length - 1) as f64);
+        r.binary(BinaryOp::Subtract, end, step)
+    }
+
+    /// The reducer's arguments, from what the scan meets earlier and what it meets later.
+    pub(super) fn arguments(&self, [earlier, later]: [&[Id]; 2]) -> Vec<Id> {
+        if self.from_end { [later, earlier] } else { [earlier, later] }.concat()
     }
 }
 
@@ -79,7 +130,17 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
             let Op::ReduceWindow { reducer, .. } = instruction.op else { return Ok(None) };
             let is_left = library_scan(r.module, instruction).is_some();
             Ok(Scan::recognize(instruction).filter(|_| !is_left).map(|scan| {
-                let results = scan.emit(r, reducer, &instruction.operands);
+                let combine: Combine<'_> = &|r, pair, has_earlier| {
+                    let combined = vectorize(r, reducer, &scan.arguments(pair));
+                    let mut totals = r.results(combined);
+                    if let Some(has_earlier) = has_earlier {
+                        for (total, &later) in totals.iter_mut().zip(pair[1]) {
+                            *total = r.select(has_earlier, *total, later);
+                        }
+                    }
+                    totals
+                };
+                let results = scan.emit(r, reducer, combine, &instruction.operands);
                 r.pack(&results, &instruction.shape)
             }))
         },
@@ -99,7 +160,7 @@ pub(crate) fn library_scan(
     let Op::ReduceWindow { reducer, .. } = instruction.op else { return None };
     let (Scan { dimension, length, from_end }, shape) =
         (Scan::recognize(instruction)?, instruction.shape.as_array()?);
-    let (operation, ignores_sign) = match as_binary(&module[reducer])? {
+    let (operation, ignores_order) = match as_binary(&module[reducer])? {
         BinaryOp::Add => (ScanOperation::Add, true),
         BinaryOp::Multiply => (ScanOperation::Multiply, true),
         BinaryOp::Maximum => (ScanOperation::Maximum, false),
@@ -111,8 +172,10 @@ pub(crate) fn library_scan(
         ElementType::F64 => ScanElement::F64,
         ElementType::S32 => ScanElement::S32,
         ElementType::S64 => ScanElement::S64,
-        ElementType::U32 if ignores_sign => ScanElement::S32,
-        ElementType::U64 if ignores_sign => ScanElement::S64,
+        ElementType::C64 if ignores_order => ScanElement::C64,
+        ElementType::C128 if ignores_order => ScanElement::C128,
+        ElementType::U32 if ignores_order => ScanElement::S32,
+        ElementType::U64 if ignores_order => ScanElement::S64,
         _ => return None,
     };
     let (outer, inner) = (&shape.dims()[..dimension], &shape.dims()[dimension + 1..]);

@@ -2,6 +2,8 @@
 //! scalar arithmetic, and so cannot be part of a kernel.
 
 use super::constructors::{pick, scatter_window, window_dimensions};
+use super::cumulative::Scan;
+use super::pairwise::{Combine, Pairwise, loop_up_to};
 use super::rewriter::{Rewriter, rewrite};
 use super::scalar_computation::is_plain;
 use super::{PassOptions, flat_state, inline};
@@ -55,7 +57,15 @@ fn expand(r: &mut Rewriter<'_>, instruction: &Instruction, callee: ComputationId
             dimensions.iter().for_each(|&at| counts[at] = 1);
             reduce_window(r, callee, operands, &window, &counts)
         }
-        Op::ReduceWindow { window, .. } => reduce_window(r, callee, operands, window, &dims),
+        Op::ReduceWindow { window, .. } => match Scan::recognize(instruction) {
+            Some(scan) => {
+                let combine: Combine<'_> = &|r, pair, has_earlier| {
+                    combine_each(r, callee, &scan.arguments(pair), pair[1], has_earlier)
+                };
+                scan.emit(r, callee, combine, operands)
+            }
+            None => reduce_window(r, callee, operands, window, &dims),
+        },
         Op::Scatter { dimensions, .. } => scatter(r, callee, operands, dimensions),
         Op::Sort { dimension, .. } => sort(r, callee, operands, *dimension)?,
         _ => vec![map(r, callee, operands, &dims)],
@@ -106,6 +116,30 @@ fn map(r: &mut Rewriter<'_>, callee: ComputationId, arrays: &[Id], dims: &[usize
     })[0]
 }
 
+/// Applies a reducer to each element of `arguments`. If `is_wanted` is given and false, the reducer
+/// does not run, and the result is `otherwise`.
+fn combine_each(
+    r: &mut Rewriter<'_>,
+    reducer: ComputationId,
+    arguments: &[Id],
+    otherwise: &[Id],
+    is_wanted: Option<Id>,
+) -> Vec<Id> {
+    let dims = r.dims(arguments[0]);
+    let mut trips = r.scalar(S64, count(&dims) as f64);
+    if let Some(is_wanted) = is_wanted {
+        let none = r.scalar(S64, 0.0);
+        trips = r.select(is_wanted, trips, none);
+    }
+    loop_up_to(r, trips, otherwise, arguments, |r, position, results, arguments| {
+        let index = unravel(r, position, &dims);
+        let scalars: Vec<Id> = arguments.iter().map(|&array| load(r, array, &index)).collect();
+        let combined = r.call(reducer, &scalars);
+        let values = r.results(combined);
+        results.iter().zip(values).map(|(&array, value)| store(r, array, &index, value)).collect()
+    })
+}
+
 /// Combines `values` into the elements of `totals` at `index`, if `valid`. The combiner runs only
 /// then, since it may have effects.
 fn accumulate(
@@ -138,26 +172,63 @@ fn reduce_window(
     counts: &[usize],
 ) -> Vec<Id> {
     let (arrays, initial) = operands.split_at(operands.len() / 2);
-    let dims = r.dims(arrays[0]);
     let totals: Vec<Id> = initial.iter().map(|&value| r.broadcast(value, counts, &[])).collect();
-    let space: Dims = counts.iter().copied().chain(window.iter().map(|along| along.size)).collect();
-    r.counted_loop(count(&space), &totals, arrays, |r, position, totals, arrays| {
-        let mut target = unravel(r, position, &space);
-        let mut source = target.split_off(dims.len());
-        let mut valid = r.scalar(Pred, 1.0);
-        for (at, along) in window.iter().enumerate() {
-            let start = r.binary_with(Multiply, target[at], along.stride as f64);
-            let start = r.binary_with(Subtract, start, along.padding_low as f64);
-            let offset = r.binary_with(Multiply, source[at], along.window_dilation as f64);
-            let dilated = r.binary(Add, start, offset);
-            let hole = r.binary_with(Remainder, dilated, along.base_dilation as f64);
-            source[at] = r.binary_with(Divide, dilated, along.base_dilation as f64);
-            valid = and_within(r, valid, hole, 0);
-            valid = and_within(r, valid, source[at], dims[at] - 1);
-        }
-        let values: Vec<Id> = arrays.iter().map(|&array| load(r, array, &source)).collect();
-        accumulate(r, reducer, totals, &target, &values, valid)
+    let sizes: Dims = window.iter().map(|along| along.size).collect();
+    if count(&sizes) <= r.module[reducer].longest_fold() {
+        let space = [counts, &sizes].concat();
+        return r.counted_loop(count(&space), &totals, arrays, |r, position, totals, arrays| {
+            let mut target = unravel(r, position, &space);
+            let tap = target.split_off(counts.len());
+            let (values, valid) = under_tap(r, arrays, window, &target, &tap);
+            accumulate(r, reducer, totals, &target, &values, valid)
+        });
+    }
+
+    let combine: Combine<'_> =
+        &|r, pair, has_earlier| combine_each(r, reducer, &pair.concat(), pair[1], has_earlier);
+    let stack = Pairwise { combine, dimension: 0 };
+    let as_vectors = |r: &mut Rewriter<'_>, scalars: &[Id]| -> Vec<Id> {
+        scalars.iter().map(|&scalar| r.reshape(scalar, &[1])).collect()
+    };
+    r.counted_loop(count(counts), &totals, operands, |r, position, totals, operands| {
+        let (arrays, initial) = operands.split_at(totals.len());
+        let target = unravel(r, position, counts);
+        let (empty, fixed) =
+            (stack.empty(r, initial, &[1], count(&sizes)), [arrays, &target].concat());
+        let state = r.counted_loop(count(&sizes), &empty, &fixed, |r, position, state, fixed| {
+            let (arrays, target) = fixed.split_at(totals.len());
+            let tap = unravel(r, position, &sizes);
+            let (values, valid) = under_tap(r, arrays, window, target, &tap);
+            let values = as_vectors(r, &values);
+            stack.push(r, state, &values, Some(valid))
+        });
+        let initial = as_vectors(r, initial);
+        let results = stack.total(r, &state, &initial);
+        totals.iter().zip(results).map(|(&total, new)| store(r, total, &target, new)).collect()
     })
+}
+
+/// The elements under one tap of the window at `target`, and whether they are not padding or holes.
+fn under_tap(
+    r: &mut Rewriter<'_>,
+    arrays: &[Id],
+    window: &[WindowDimension],
+    target: &[Id],
+    tap: &[Id],
+) -> (Vec<Id>, Id) {
+    let (dims, mut source) = (r.dims(arrays[0]), Vec::new());
+    let mut valid = r.scalar(Pred, 1.0);
+    for (at, along) in window.iter().enumerate() {
+        let start = r.binary_with(Multiply, target[at], along.stride as f64);
+        let start = r.binary_with(Subtract, start, along.padding_low as f64);
+        let offset = r.binary_with(Multiply, tap[at], along.window_dilation as f64);
+        let dilated = r.binary(Add, start, offset);
+        let hole = r.binary_with(Remainder, dilated, along.base_dilation as f64);
+        source.push(r.binary_with(Divide, dilated, along.base_dilation as f64));
+        valid = and_within(r, valid, hole, 0);
+        valid = and_within(r, valid, source[at], dims[at] - 1);
+    }
+    (arrays.iter().map(|&array| load(r, array, &source)).collect(), valid)
 }
 
 fn scatter(

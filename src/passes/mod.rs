@@ -30,6 +30,7 @@ mod flat_state;
 mod fusion;
 mod inline;
 mod layouts;
+mod pairwise;
 mod reducers;
 mod rewriter;
 mod scalar_computation;

@@ -97,6 +97,6 @@ macro_rules! files {
 }
 
 files! {
-    complex complex_extremes compound control conversions dynamic floats functions indexing integers layouts
-    linalg movement products random reductions regressions sorting special
+    accumulations complex complex_extremes compound control conversions dynamic floats functions
+    indexing integers layouts linalg movement products random reductions regressions sorting special
 }

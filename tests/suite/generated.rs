@@ -9,7 +9,9 @@ use std::{env, fs, io};
 
 use hlojit::HloModule;
 
-use crate::generator::{Finding, Program, compare, generate, seeded_bytes, shrink};
+use crate::generator::{
+    Finding, Program, check_accumulation, compare, generate, seeded_bytes, shrink,
+};
 use crate::support::{assert_compiles_or_is_refused, assert_round_trips};
 
 type Comparison = fn(&Program) -> Result<(), Finding>;
@@ -47,6 +49,17 @@ fn the_jit_agrees_with_the_interpreter() {
 #[test]
 fn the_jit_agrees_with_the_interpreter_on_more_programs() {
     check_seeds(250..500);
+}
+
+fn check_accumulation_of_seed(seed: u64, elements: usize) {
+    if let Err(finding) = check_accumulation(&seeded_bytes(seed), elements) {
+        panic!("the accumulation of seed {seed} fails on {}", finding.0);
+    }
+}
+
+#[test]
+fn long_accumulations_stay_accurate() {
+    (0..60).for_each(|seed| check_accumulation_of_seed(seed, 20_000));
 }
 
 #[test]
@@ -99,11 +112,14 @@ fn a_failure_shrinks_to_a_few_lines() {
     assert!(text.contains(" pad(") && text.lines().count() < 12, "{text}");
 }
 
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
 /// Goes on after failures, crashes and hangs, and saves each distinct one. Run it alone.
 #[test]
 #[ignore = "runs for HLOJIT_SOAK_SECONDS, from the seed HLOJIT_SOAK_START"]
 fn soak() {
-    let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let deadline = Instant::now() + Duration::from_secs(setting("HLOJIT_SOAK_SECONDS", 60));
     let (mut seen, mut passed, mut failed) = (BTreeSet::new(), 0, 0);
     for seed in (setting("HLOJIT_SOAK_START", 0)..).take_while(|_| Instant::now() < deadline) {
@@ -119,6 +135,15 @@ fn soak() {
     }
     println!("{passed} programs passed");
     assert_eq!(failed, 0, "programs failed; see {}", failures().display());
+}
+
+#[test]
+#[ignore = "runs for HLOJIT_SOAK_SECONDS, from the seed HLOJIT_SOAK_START"]
+fn longer_accumulations_stay_accurate() {
+    let deadline = Instant::now() + Duration::from_secs(setting("HLOJIT_SOAK_SECONDS", 60));
+    for seed in (setting("HLOJIT_SOAK_START", 0)..).take_while(|_| Instant::now() < deadline) {
+        check_accumulation_of_seed(seed, 1 << (12 + seed % 8));
+    }
 }
 
 /// A fuzzer that crashes in generated code leaves only its input. This makes a program of it.

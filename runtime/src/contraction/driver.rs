@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use bytemuck::{Pod, Zeroable};
 
 use super::ContractionArrays;
+use super::cascade::{CASCADE_BYTES, Carry, Cascade};
 use super::kernels::Kernels;
 use super::microkernel::{Lookahead, Panel, STEPS_PER_PREFETCH, TILE_ROWS};
 use super::pack::{Block, Packing, run_length};
@@ -30,6 +31,7 @@ struct Buffers {
     packed_b: [u8; BLOCK_BYTES + MAX_BLOCK_COLUMNS / 2 * CACHE_LINE],
     packed_a: [u8; GROUP_ROWS * (MAX_BLOCK_TERMS * 8 + CACHE_LINE)],
     staged_c: [u8; GROUP_ROWS * PANEL_BYTES],
+    cascade: [u8; CASCADE_BYTES],
     terms: Offsets<MAX_BLOCK_TERMS>,
     rows: Offsets<GROUP_ROWS>,
     columns: Offsets<MAX_BLOCK_COLUMNS>,
@@ -218,32 +220,74 @@ impl<'a> Execution<'a> {
                 plan.panel_width as isize * lane_bytes,
             );
         }
-        let b_elements =
-            plan.terms.size.saturating_mul(plan.columns.size).saturating_mul(plan.batches.size);
-        let prefetches = !plan.lanewise && b_elements >= PREFETCH_FROM_BYTES / plan.b.element_bytes;
 
         let mut pieces = pieces.peekable();
         for _ in 0..count {
             let Some(piece) = pieces.next() else { return };
-            let mut start = piece.terms.start;
-            loop {
-                let end = piece.terms.end.min(start + plan.block_terms);
-                let is_last = end == piece.terms.end;
-                let mut lookahead = if prefetches && !is_last {
-                    self.lookahead(&piece, &piece, end)
-                } else if prefetches && let Some(next) = pieces.peek() {
-                    self.lookahead(&piece, next, next.terms.start)
-                } else {
-                    Lookahead::default()
-                };
-                if !self.run_block(&piece, start..end, &mut lookahead, buffers) {
-                    return;
-                }
-                if is_last {
-                    break;
-                }
-                start = end;
+            let next = if self.prefetches() { pieces.peek() } else { None };
+            let goes_on = match Cascade::of(plan, &piece) {
+                None => self.run_piece(&piece, next, None, buffers),
+                Some(cascade) => self.run_strips(&piece, next, cascade, buffers),
+            };
+            if !goes_on {
+                return;
             }
+        }
+    }
+
+    fn prefetches(&self) -> bool {
+        let Plan { terms, columns, batches, b, lanewise, .. } = self.plan;
+        let b_elements = terms.size.saturating_mul(columns.size).saturating_mul(batches.size);
+        !lanewise && b_elements.saturating_mul(b.element_bytes) >= PREFETCH_FROM_BYTES
+    }
+
+    /// Computes a piece by as many rows at a time as its cascade holds.
+    fn run_strips(
+        &self,
+        piece: &Piece,
+        next: Option<&Piece>,
+        cascade: Cascade,
+        buffers: &mut Buffers,
+    ) -> bool {
+        piece.rows.clone().step_by(cascade.rows).all(|first_row| {
+            let rows = first_row..piece.rows.end.min(first_row + cascade.rows);
+            let next = if rows.end == piece.rows.end { next } else { Some(piece) };
+            self.run_piece(&Piece { rows, ..piece.clone() }, next, Some(cascade), buffers)
+        })
+    }
+
+    /// Takes the terms of a piece block by block, and says whether the run is to go on.
+    fn run_piece(
+        &self,
+        piece: &Piece,
+        next: Option<&Piece>,
+        cascade: Option<Cascade>,
+        buffers: &mut Buffers,
+    ) -> bool {
+        let prefetches = self.prefetches();
+        let (mut start, mut block) = (piece.terms.start, 0);
+        loop {
+            let end = piece.terms.end.min(start + self.plan.block_terms);
+            let is_last = end == piece.terms.end;
+            let mut lookahead = if prefetches && !is_last {
+                self.lookahead(piece, piece, end)
+            } else if prefetches && let Some(next) = next {
+                self.lookahead(piece, next, next.terms.start)
+            } else {
+                Lookahead::default()
+            };
+            if !self.run_block(piece, start..end, cascade, &mut lookahead, buffers) {
+                return false;
+            }
+            if let Some(cascade) = cascade {
+                for carry in cascade.carries(block, is_last) {
+                    self.carry(piece, cascade, carry, buffers);
+                }
+            }
+            if is_last {
+                return true;
+            }
+            (start, block) = (end, block + 1);
         }
     }
 
@@ -304,11 +348,13 @@ impl<'a> Execution<'a> {
         self.b.wrapping_add(prepack::offset(self.plan, batch, column, term))
     }
 
-    /// Adds some of a piece's terms to its result, and says whether the run is to go on.
+    /// Adds some of a piece's terms to its result, or else to the first buffer of its cascade, and
+    /// says whether the run is to go on.
     fn run_block(
         &self,
         piece: &Piece,
         terms: Range<usize>,
+        cascade: Option<Cascade>,
         lookahead: &mut Lookahead,
         buffers: &mut Buffers,
     ) -> bool {
@@ -403,11 +449,22 @@ impl<'a> Execution<'a> {
                     accumulate,
                 };
 
-                let is_staged = !is_split
+                let is_staged = cascade.is_none()
+                    && !is_split
                     && !c_is_dense
                     && run_length(c_columns, lane_bytes, width) < c_columns.len();
                 let dense_rows = &mut buffers.staged_c_rows[..count];
-                if is_split {
+                if let Some(cascade) = cascade {
+                    fill_evenly(dense_rows, 0, cascade.row_bytes as isize);
+                    let start = cascade.offset(0, first_row - piece.rows.start);
+                    panel = Panel {
+                        c: buffers.cascade[start + index * width * lane_bytes..].as_mut_ptr(),
+                        c_rows: dense_rows,
+                        accumulate: cascade
+                            .accumulates((first_term - piece.terms.start) / plan.block_terms),
+                        ..panel
+                    };
+                } else if is_split {
                     fill_evenly(dense_rows, 0, (plan.columns.size * lane_bytes) as isize);
                     let c = self.partial(piece.sum_part, piece.batch, first_row, first_column);
                     panel = Panel { c, c_rows: dense_rows, ..panel };
@@ -432,6 +489,38 @@ impl<'a> Execution<'a> {
             }
         }
         true
+    }
+
+    /// Moves the sums in one buffer of a piece's cascade to the next, or from the last to the result.
+    fn carry(&self, piece: &Piece, cascade: Cascade, carry: Carry, buffers: &mut Buffers) {
+        let Plan { kernels, batches, rows, columns, .. } = self.plan;
+        let (count, lane_bytes) = (piece.columns.len(), kernels.lane_bytes);
+        let [_, c_columns] = buffers.columns.of(columns, [B, C], piece.columns.clone());
+        let is_dense = run_length(c_columns, lane_bytes, count) == count;
+        let (sums, c) =
+            (buffers.cascade.as_mut_ptr(), self.c.wrapping_offset(batches.offsets(piece.batch)[C]));
+        for (index, row) in piece.rows.clone().enumerate() {
+            let from = sums.wrapping_add(cascade.offset(carry.level, index));
+            let to = if carry.level + 1 < cascade.buffers {
+                sums.wrapping_add(cascade.offset(carry.level + 1, index))
+            } else if self.sum_parts > 1 {
+                self.partial(piece.sum_part, piece.batch, row, piece.columns.start)
+            } else if is_dense {
+                c.wrapping_offset(rows.offsets(row)[C] + c_columns[0])
+            } else {
+                let to = c.wrapping_offset(rows.offsets(row)[C]);
+                // SAFETY: these are a row of the buffer, and that row's elements of `C`.
+                unsafe { (kernels.scatter)(from, lane_bytes, to, c_columns, carry.accumulate) };
+                continue;
+            };
+            // SAFETY: both are rows of `count` adjacent sums, and they belong to this piece alone.
+            unsafe {
+                match carry.accumulate {
+                    true => (kernels.accumulate)(from, to, count),
+                    false => to.copy_from_nonoverlapping(from, count * lane_bytes),
+                }
+            }
+        }
     }
 
     /// Moves a staged panel to the given rows and columns of `C`, along whichever are closer.

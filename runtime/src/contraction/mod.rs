@@ -2,9 +2,11 @@
 //!
 //! A [`plan`] sorts the axes into batches, rows, columns and terms, a [`schedule`] divides them
 //! among threads, and the [`driver`] feeds blocks, [`pack`]ed where that pays, to the [`microkernel`].
+//! The blocks of a long sum meet in a [`cascade`].
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 mod amx;
+mod cascade;
 mod driver;
 mod kernels;
 mod microkernel;
@@ -71,6 +73,11 @@ impl Scalar {
             Self::S64 | Self::F64 | Self::C64 => 8,
             Self::C128 => 16,
         }
+    }
+
+    /// Whether its sums depend on how their terms are grouped.
+    pub(crate) fn rounds(self) -> bool {
+        !matches!(self.sum(), Self::S32 | Self::S64)
     }
 
     fn real(self) -> Self {

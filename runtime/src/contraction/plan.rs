@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::cascade::CASCADE_BYTES;
 use super::kernels::{Kernels, Multiply, Pack};
 use super::microkernel::{LANEWISE, PARTIAL, TILE_ROWS, WHOLE};
 use super::pack::Packing;
@@ -13,6 +14,8 @@ use crate::cache::CACHE_LINE;
 /// The rows that are multiplied by one panel after another.
 pub(super) const GROUP_ROWS: usize = 48;
 pub(super) const MAX_BLOCK_TERMS: usize = 512;
+/// With more terms than this, a sum of floats cannot afford the rounding errors of the longest blocks.
+const LONG_SUM: usize = 1 << 14;
 pub(super) const MAX_BLOCK_COLUMNS: usize = 1024;
 /// A block of `B`. It stays in the second-level cache beside the next one.
 pub(super) const BLOCK_BYTES: usize = 256 << 10;
@@ -35,6 +38,8 @@ pub(super) struct Plan {
     pub lanewise: bool,
     /// Whether terms and columns alternate between real and imaginary parts.
     pub complex: bool,
+    /// Whether the sums are of floats.
+    pub rounds: bool,
     pub a: Operand,
     pub b: Operand,
     /// Whether packing `B` is a plain copy, which the microkernel can make as it reads.
@@ -49,6 +54,8 @@ pub(super) struct Plan {
     pub panel_width: usize,
     pub block_terms: usize,
     pub block_panels: usize,
+    /// The room for the buffers of a long sum. Tests lower it.
+    pub cascade_bytes: usize,
     /// A rough count of processor cycles.
     pub cost: f64,
 }
@@ -140,6 +147,7 @@ impl Plan {
             swapped,
             lanewise,
             complex,
+            rounds: problem.result.rounds(),
             a,
             b,
             tiles_can_pack: false,
@@ -151,6 +159,7 @@ impl Plan {
             panel_width: 0,
             block_terms: 0,
             block_panels: 0,
+            cascade_bytes: CASCADE_BYTES,
             cost: 0.0,
         };
         plan.choose_blocks(problem.room[usize::from(!swapped)]);
@@ -230,7 +239,7 @@ impl Plan {
             () if b_in_place && !b_is_compact => 32,
             () if self.lanewise => 64,
             // Each block of terms passes over the result.
-            () if self.scatters() => MAX_BLOCK_TERMS,
+            () if self.scatters() && !(self.rounds && terms > LONG_SUM) => MAX_BLOCK_TERMS,
             () => MAX_BLOCK_TERMS.min(256 * terms_per_lane),
         };
         let term_blocks = terms.div_ceil(most_terms).max(1);

@@ -23,6 +23,7 @@ pub(super) fn sum_parts(plan: &Plan) -> usize {
 }
 
 /// A rectangle of the result, and the terms that are added up in it.
+#[derive(Clone)]
 pub(super) struct Piece {
     pub batch: usize,
     pub sum_part: usize,

@@ -272,6 +272,78 @@ fn the_bits_do_not_depend_on_the_thread_count() {
 }
 
 #[test]
+fn long_sums_carry_to_a_result_of_any_form() {
+    let mut random = Random::new(6);
+    // Dense, transposed, and in batches so many that the sum is not split among threads.
+    check("ac,cb,ab", &[2, 3, 17_000], TYPES[0], &mut random);
+    check("ac,cb,ba", &[3, 2, 9_000], TYPES[10], &mut random);
+    check("dac,dcb,bda", &[2, 2, 17_000, 9], TYPES[1], &mut random);
+    check("cd,cd,d", &[1, 1, 70_000, 2], TYPES[0], &mut random);
+    check("dac,dcb,dab", &[1, 2, 34_000, 9], TYPES[2], &mut random);
+}
+
+/// The product of `[rows, columns]` in which row `i` adds `terms` times `values[i]`. It needs no
+/// memory for its terms, and takes them in one part, with room for 4 short rows in a cascade.
+fn repeated_sums(isa: InstructionSet, values: &[f32], columns: usize, terms: usize) -> Vec<f32> {
+    let outputs = [
+        Axis { size: values.len(), lhs: 1, rhs: 0, result: columns as isize },
+        Axis { size: columns, lhs: 0, rhs: 1, result: 1 },
+    ];
+    let sums = [Axis { size: terms, ..Axis::default() }];
+    let mut contraction = Contraction::new(isa, TYPES[0], &outputs, &sums).unwrap();
+    contraction.plans[0].cascade_bytes = 4 * crate::cache::CACHE_LINE;
+    let (ones, mut result) = (vec![1f32; columns], vec![0f32; values.len() * columns]);
+    let operands = [values.as_ptr().cast(), ones.as_ptr().cast()];
+    let arrays = ContractionArrays {
+        operands,
+        prepacked: std::ptr::null(),
+        result: result.as_mut_ptr().cast(),
+    };
+    let rows = 0..contraction.rows().unwrap().count;
+    // SAFETY: the arrays have the planned sizes.
+    unsafe { contraction.run_rows(arrays, rows, &Cancellation::new()) };
+    result
+}
+
+#[test]
+fn a_long_sum_does_not_drift() {
+    let terms = 1_000_003;
+    for isa in InstructionSet::supported() {
+        for sum in repeated_sums(isa, &[0.1], 2, terms) {
+            let exact = f64::from(0.1f32) * terms as f64;
+            assert!((f64::from(sum) / exact - 1.0).abs() < 1e-5, "{isa}: {sum}");
+        }
+    }
+}
+
+#[test]
+fn a_long_sum_takes_its_rows_in_strips() {
+    let (values, terms) = ([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0], 17_000);
+    let expected: Vec<f32> = values.iter().flat_map(|value| [value * terms as f32; 16]).collect();
+    for isa in InstructionSet::supported() {
+        assert_eq!(repeated_sums(isa, &values, 16, terms), expected, "{isa}");
+    }
+}
+
+#[test]
+fn a_cascade_of_any_depth_fits_its_room() {
+    let axes = Einsum::new("ac,cb,ab", &[5000, 1024, 1 << 20]);
+    let contraction =
+        Contraction::new(InstructionSet::best(), TYPES[1], &axes.outputs, &axes.sums).unwrap();
+    for terms in [20_000, 1 << 20, 1 << 40] {
+        let piece = schedule::Piece {
+            batch: 0,
+            sum_part: 0,
+            rows: 0..5000,
+            columns: 0..1024,
+            terms: 0..terms,
+        };
+        let levels = cascade::Cascade::of(&contraction.plans[0], &piece).unwrap();
+        assert!(levels.rows > 0 && levels.offset(levels.buffers, 0) <= cascade::CASCADE_BYTES);
+    }
+}
+
+#[test]
 fn a_cancelled_product_says_so() {
     let einsum = Einsum::new("ac,cb,ab", &[60, 60, 60]);
     let contraction =

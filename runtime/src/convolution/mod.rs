@@ -3,10 +3,12 @@
 //! The result is cut into regions within which no tap meets padding or a hole of the dilated
 //! input. Each is one [`Contraction`] that reads the input where it lies.
 
+mod margins;
 #[cfg(test)]
 mod tests;
 mod window;
 
+use margins::Margins;
 pub use window::WindowAxis;
 
 use crate::{Axis, Contraction, ContractionArrays, InstructionSet, Interrupted, Scalar, Workers};
@@ -25,11 +27,12 @@ pub struct Convolution {
     regions: Vec<Region>,
     /// The size of the result if some of it lies in no region, and otherwise 0.
     bytes_to_clear: usize,
+    margins: Option<Margins>,
 }
 
 impl Convolution {
     /// Adds `window` to a [`Contraction`] of the input and the filter, whose `outputs` are the
-    /// batch, the groups and the output features. The result must be dense.
+    /// batch, the groups and the output features. The filter and the result must be dense.
     ///
     /// `None` means that the types disagree, or that the window makes too many regions.
     pub fn new(
@@ -43,7 +46,7 @@ impl Convolution {
         let positions: usize = window.iter().map(|axis| axis.sizes[2]).product();
         let elements = positions * outputs.iter().map(|axis| axis.size).product::<usize>();
         if elements == 0 {
-            return Some(Self { regions: Vec::new(), bytes_to_clear: 0 });
+            return Some(Self { regions: Vec::new(), bytes_to_clear: 0, margins: None });
         }
         let segments: Vec<_> =
             window.iter().map(|axis| axis.segments(MAX_REGIONS)).collect::<Option<_>>()?;
@@ -75,6 +78,7 @@ impl Convolution {
         Some(Self {
             regions,
             bytes_to_clear: if covered == elements { 0 } else { elements * scalars[2].bytes() },
+            margins: Margins::new(scalars, outputs, sums, window),
         })
     }
 
@@ -104,6 +108,16 @@ impl Convolution {
             let arrays = ContractionArrays { operands, prepacked: std::ptr::null(), result };
             // SAFETY: a region reaches only elements within the window's sizes.
             unsafe { contraction.run(arrays, workspace, workers) }
-        })
+        })?;
+        let Some(margins) = &self.margins else { return Ok(()) };
+        // SAFETY: each region starts at a position of the result, all of which has been written.
+        let is_finite = |region: &Region| unsafe {
+            margins.are_features_finite(result.wrapping_offset(region.offsets[2]))
+        };
+        if self.regions.iter().all(is_finite) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { margins.repair([input, filter], result, workers) }
     }
 }

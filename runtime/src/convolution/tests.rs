@@ -50,6 +50,7 @@ fn any_window_grouping_and_dimension_order() {
             input_dilation: 1 + random.below(2) * random.below(6),
             filter_dilation: 1 + random.below(2) * random.below(4),
             reversed: random.below(2) == 0,
+            margins: [0; 2],
         });
         let [height, width] = window.map(|axis| axis.sizes);
         let sizes = [
@@ -124,6 +125,7 @@ fn huge_steps_and_dilations_make_few_segments() {
         input_dilation: far,
         filter_dilation: 7,
         reversed: false,
+        margins: [0; 2],
     };
     let segments = axis.segments(10).unwrap();
     assert_eq!(segments.len(), 1);

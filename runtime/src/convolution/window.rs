@@ -1,6 +1,6 @@
 //! Cutting one spatial dimension into segments whose outputs all use the same taps.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use num_integer::Integer;
 
@@ -21,6 +21,8 @@ pub struct WindowAxis {
     pub filter_dilation: usize,
     /// Whether the filter is read backwards.
     pub reversed: bool,
+    /// How many elements at each end of the input are zeros that stand for padding.
+    pub margins: [usize; 2],
 }
 
 /// Evenly spaced outputs and taps, every pair of which meets an element of the input.
@@ -92,6 +94,35 @@ impl WindowAxis {
             }
         }
         Some(segments)
+    }
+
+    /// The position in the dilated input that a tap of an output is over.
+    fn position(&self, output: usize, tap: usize) -> i128 {
+        output as i128 * self.step as i128 + tap as i128 * self.filter_dilation as i128
+            - i128::from(self.padding)
+    }
+
+    /// The positions from the first element to the last that are not part of a margin.
+    fn between_margins(&self) -> RangeInclusive<i128> {
+        let last = self.sizes[0] as i128 - 1 - self.margins[1] as i128;
+        let holes = self.input_dilation as i128;
+        self.margins[0] as i128 * holes..=last * holes
+    }
+
+    /// Whether an output has taps outside [`Self::between_margins`].
+    pub(super) fn reaches_margin(&self, output: usize) -> bool {
+        let ends = [0, self.sizes[1].saturating_sub(1)];
+        ends.iter().any(|&tap| !self.between_margins().contains(&self.position(output, tap)))
+    }
+
+    /// The offsets in the input and the filter, if a tap of an output meets an element between the margins.
+    pub(super) fn meeting(&self, output: usize, tap: usize) -> Option<[isize; 2]> {
+        let (position, holes) = (self.position(output, tap), self.input_dilation as i128);
+        if !self.between_margins().contains(&position) || position % holes != 0 {
+            return None;
+        }
+        let [input, filter, _] = self.offsets([position / holes, tap as i128, 0]);
+        Some([input, filter])
     }
 
     fn offsets(&self, mut indices: [i128; 3]) -> [isize; 3] {

@@ -9,6 +9,12 @@ use num_complex::{Complex32, Complex64};
 
 use super::Precision;
 
+/// A row with more entries than this is summed by halves, so that its error does not grow with its length.
+const LONGEST_RUN: usize = 256;
+
+/// The columns of such a row that are summed at a time.
+const STRIP: usize = 64;
+
 /// The type of the values of a sparse product.
 #[derive(Clone, Copy, Debug)]
 pub enum SparseElement {
@@ -83,22 +89,90 @@ impl SparseProduct {
         let mut start = row_starts[0].try_into().unwrap_or(0).min(entries);
         for (sums, &end) in result.chunks_exact_mut(columns).zip(&row_starts[1..]) {
             let end = end.try_into().unwrap_or(0).clamp(start, entries);
-            let row = values[start..end].iter().zip(&positions[start..end]);
-            let row = row.filter_map(|(&value, &position)| {
-                position.try_into().ok().filter(|&k| k < depth).map(|k| (value, k))
-            });
-            if let [sum] = sums {
-                let mut total = *sum;
-                row.for_each(|(value, k)| total += value * dense[k]);
-                *sum = total;
-            } else {
-                for (value, k) in row {
-                    for (sum, &x) in sums.iter_mut().zip(&dense[k * columns..]) {
-                        *sum += value * x;
+            let row = Row { values: &values[start..end], positions: &positions[start..end], depth };
+            match sums {
+                [sum] => [*sum] = row.sums::<1>(dense, 1, 1),
+                _ if end - start <= LONGEST_RUN => row.add_to(sums, dense, columns),
+                _ => {
+                    for (number, strip) in sums.chunks_mut(STRIP).enumerate() {
+                        let (dense, width) = (&dense[number * STRIP..], strip.len());
+                        strip.copy_from_slice(&row.sums::<STRIP>(dense, columns, width)[..width]);
                     }
                 }
             }
             start = end;
+        }
+    }
+}
+
+/// Some entries of one row of the sparse matrix.
+struct Row<'a, T, I> {
+    values: &'a [T],
+    positions: &'a [I],
+    depth: usize,
+}
+
+impl<T: Pod + Mul<Output = T> + AddAssign, I: Copy + TryInto<usize>> Row<'_, T, I> {
+    /// Adds each entry times its row of `dense`, whose rows are `spacing` apart.
+    #[inline(always)]
+    fn add_to(&self, sums: &mut [T], dense: &[T], spacing: usize) {
+        for (&value, &position) in self.values.iter().zip(self.positions) {
+            if let Some(k) = position.try_into().ok().filter(|&k| k < self.depth) {
+                for (sum, &x) in sums.iter_mut().zip(&dense[k * spacing..]) {
+                    *sum += value * x;
+                }
+            }
+        }
+    }
+
+    /// The sums of the first `width` columns, which are at most `N`.
+    #[inline(always)]
+    fn sums<const N: usize>(&self, dense: &[T], spacing: usize, width: usize) -> [T; N] {
+        if self.values.len() > LONGEST_RUN {
+            return self.sums_by_halves(dense, spacing, width);
+        }
+        let mut sums = [T::zeroed(); N];
+        self.add_to(&mut sums[..if N == 1 { 1 } else { width }], dense, spacing);
+        sums
+    }
+
+    #[inline(never)]
+    fn sums_by_halves<const N: usize>(&self, dense: &[T], spacing: usize, width: usize) -> [T; N] {
+        let middle = self.values.len() / 2;
+        let [mut sums, later] = [0..middle, middle..self.values.len()].map(|half| {
+            let (values, positions) = (&self.values[half.clone()], &self.positions[half]);
+            Row { values, positions, depth: self.depth }.sums::<N>(dense, spacing, width)
+        });
+        sums.iter_mut().zip(later).for_each(|(sum, later)| *sum += later);
+        sums
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_row_does_not_drift() {
+        for (entries, columns) in [(100_000, 1), (5000, 70)] {
+            let (element, values) = (SparseElement::Float(Precision::F32), vec![0.1f32; entries]);
+            let product =
+                SparseProduct { element, wide_indices: false, entries, rows: 1, depth: 1, columns };
+            let (row_starts, positions) = ([0, entries as i32], vec![0i32; entries]);
+            let dense: Vec<f32> = (1..=columns).map(|column| column as f32).collect();
+            let mut result = vec![0f32; columns];
+            let buffers = [
+                values.as_ptr().cast_mut().cast(),
+                row_starts.as_ptr().cast_mut().cast(),
+                positions.as_ptr().cast_mut().cast(),
+                dense.as_ptr().cast_mut().cast(),
+                result.as_mut_ptr().cast(),
+            ];
+            // SAFETY: the arrays have the product's types and sizes, and only the last is written.
+            unsafe { product.run(&buffers) };
+            for (sum, x) in result.into_iter().zip(dense) {
+                assert!((sum / (0.1 * x * entries as f32) - 1.0).abs() < 1e-5, "{sum}");
+            }
         }
     }
 }

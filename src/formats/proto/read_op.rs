@@ -268,6 +268,7 @@ fn convolution(p: InstructionProto) -> Convolution {
     let numbers = p.convolution_dimensions.unwrap_or_default();
     Convolution {
         window,
+        margins: Vec::new(),
         dimensions: ConvolutionDimensions {
             input_batch: size(numbers.input_batch),
             input_feature: size(numbers.input_feature),

@@ -228,6 +228,7 @@ fn convolution(a: &mut Attributes) -> Result<Convolution> {
         feature_group_count: a.optional("feature_group_count").unwrap_or(1),
         batch_group_count: a.optional("batch_group_count").unwrap_or(1),
         dimensions: *a.required::<Box<_>>("dim_labels")?,
+        margins: Vec::new(),
     })
 }
 

@@ -248,7 +248,7 @@ impl Printer<'_, '_> {
             all.sort_unstable();
             all.into_iter().map(|(_, label)| label).collect()
         };
-        let Convolution { window, dimensions: d, feature_group_count, batch_group_count } =
+        let Convolution { window, dimensions: d, feature_group_count, batch_group_count, .. } =
             convolution;
         let input = labels([(d.input_batch, 'b'), (d.input_feature, 'f')], &d.input_spatial);
         let kernel = labels(

@@ -179,8 +179,13 @@ impl Value<'_> {
             return self.builder.fail(Error::invalid_argument(message));
         };
         let window = window.into();
-        let convolution =
-            Convolution { window, dimensions, feature_group_count, batch_group_count };
+        let convolution = Convolution {
+            window,
+            dimensions,
+            feature_group_count,
+            batch_group_count,
+            margins: Vec::new(),
+        };
         self.apply(Op::Convolution(Box::new(convolution)), &[kernel], None)
     }
 

@@ -48,7 +48,7 @@ impl Site<'_> {
 
     pub(super) fn convolution(&self, convolution: &Convolution) -> Result<ArrayShape> {
         let [input, kernel] = self.arrays()?;
-        let Convolution { window, dimensions: d, feature_group_count, batch_group_count } =
+        let Convolution { window, dimensions: d, feature_group_count, batch_group_count, .. } =
             convolution;
         let rank = window.len() + 2;
         if window.len() > MAX_SPATIAL_DIMENSIONS {

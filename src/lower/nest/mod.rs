@@ -5,6 +5,7 @@ mod held;
 mod point;
 mod prefetch;
 mod reduce;
+mod runs;
 mod tiling;
 mod transpose;
 
@@ -182,24 +183,38 @@ impl<'n> NestEmitter<'n> {
         if whole == block {
             carried = body(self, &Position::constant(0), block, carried);
         } else if whole > block {
-            let counter = std::iter::once(self.scalar(0));
-            let initial: Vec<_> = counter.chain(carried.iter().flat_map(|e| e.parts())).collect();
-            let at_head = self.e.begin_loop(&initial);
-            let mut parts = at_head[1..].iter();
-            let rebind = |element: &Element| element.map(|part| *parts.next().unwrap_or(&part));
-            self.counter_steps.push((at_head[0], block as i64));
-            let start = Position::of(self.e, at_head[0]);
-            carried = body(self, &start, block, carried.iter().map(rebind).collect());
-            let (block, whole) = (self.scalar(block), self.scalar(whole));
-            let counter = self.e.add(at_head[0], block);
-            let goes_on = self.e.compare_int(IntCondition::Ne, counter, whole);
-            self.exit_unless(goes_on);
-            let parts = carried.iter().flat_map(|element| element.parts());
-            self.e.end_loop(&std::iter::once(counter).chain(parts).collect::<Vec<_>>());
+            let all = self.scalar(0)..self.scalar(whole);
+            carried = self.count_through(all, block, carried, &mut |this, counter, carried| {
+                let start = Position::of(this.e, counter);
+                body(this, &start, block, carried)
+            });
         }
         if whole < extent {
             carried = body(self, &Position::constant(whole as i64), extent - whole, carried);
         }
+        carried
+    }
+
+    /// A loop over a range that is not empty, and starts at a multiple of `step`.
+    fn count_through(
+        &mut self,
+        Range { start, end }: Range<Value>,
+        step: usize,
+        carried: Vec<Element>,
+        body: &mut dyn FnMut(&mut Self, Value, Vec<Element>) -> Vec<Element>,
+    ) -> Vec<Element> {
+        let parts = carried.iter().flat_map(|element| element.parts());
+        let at_head = self.e.begin_loop(&std::iter::once(start).chain(parts).collect::<Vec<_>>());
+        let mut parts = at_head[1..].iter();
+        let rebind = |element: &Element| element.map(|part| *parts.next().unwrap_or(&part));
+        self.counter_steps.push((at_head[0], step as i64));
+        let carried = body(self, at_head[0], carried.iter().map(rebind).collect());
+        let step = self.scalar(step);
+        let counter = self.e.add(at_head[0], step);
+        let goes_on = self.e.compare_int(IntCondition::Lt, counter, end);
+        self.exit_unless(goes_on);
+        let parts = carried.iter().flat_map(|element| element.parts());
+        self.e.end_loop(&std::iter::once(counter).chain(parts).collect::<Vec<_>>());
         carried
     }
 

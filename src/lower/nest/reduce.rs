@@ -2,14 +2,16 @@
 //!
 //! Either each lane reduces its own elements, or all lanes share the elements of one result and are
 //! combined at the end. Only the first keeps the order, so the second needs a known operation.
+//! Either way, a long reduction that rounds goes in [runs](super::runs).
 
+use super::NestEmitter;
 use super::evaluate::{Elements, Outcome};
 use super::point::{Point, Position, Slot};
-use super::{BlockBody, NestEmitter};
-use crate::hlo::{BinaryOp, HloModule, Intrinsic, Op};
+use super::runs::{RunLengths, Runs};
+use crate::hlo::{BinaryOp, ComputationId, HloModule, Intrinsic, LONGEST_FOLD, Op};
 use crate::lower::element::{self, Element};
 use crate::lower::scalar::evaluate_scalar_computation;
-use crate::native::{IntCondition, Lane};
+use crate::native::{IntCondition, Lane, Value};
 use crate::passes::cost::SHORT_REDUCTION;
 use crate::passes::{commutative_operation, identity_of};
 use crate::plan::kernel::{Combiner, Nest, NodeId, Operation, Reduction, Variables, set_of};
@@ -20,10 +22,6 @@ pub(super) const CHAINS: usize = 4;
 
 /// How many nodes, times their repetitions, the unrolled inner loops of a reduction may have.
 const UNROLLED_NODES: usize = 96;
-
-/// The most terms that a float sum adds one after another, where it is long. Each run starts from
-/// zero, so that small terms are not rounded against a large total.
-const SUM_RUN: usize = 32;
 
 /// The operation of a reduction whose elements may be regrouped and reordered.
 pub(super) fn regroupable(
@@ -52,6 +50,18 @@ fn sum_and_product(ty: ElementType) -> (BinaryOp, BinaryOp) {
     }
 }
 
+/// How the terms of one accumulator are grouped.
+#[derive(Clone, Copy)]
+enum Grouping {
+    /// The reduction is short or exact, or a product, whose error no grouping changes.
+    OneByOne,
+    /// A sum of floats, whose runs start from zero.
+    Sum(RunLengths),
+    /// Any other reducer. No identity is known, so a run starts from its first term, and a mask
+    /// after the accumulators tells whether that has come.
+    InOrder(RunLengths, ComputationId),
+}
+
 /// The loops of one reduction.
 struct Loops<'n> {
     reduction: &'n Reduction,
@@ -61,10 +71,16 @@ struct Loops<'n> {
     is_across: bool,
     /// The sets of accumulators for each point.
     partials: usize,
-    /// Whether this is a sum of floats.
-    adds_in_runs: bool,
+    grouping: Grouping,
     /// The two nodes whose product is added at each step, if that is what a step does.
     factors: Option<[NodeId; 2]>,
+}
+
+impl Loops<'_> {
+    /// The elements in one set of accumulators.
+    fn width(&self) -> usize {
+        self.reduction.initial.len() + usize::from(matches!(self.grouping, Grouping::InOrder(..)))
+    }
 }
 
 impl<'n> NestEmitter<'n> {
@@ -119,20 +135,32 @@ impl<'n> NestEmitter<'n> {
                 *block = extent;
             }
         }
-        let ty = self.nest[reduction.initial[0]].ty;
-        let adds_in_runs = (ty.is_float() || ty.is_complex())
-            && reduction.combiner != Combiner::SumOfProducts
-            && regroupable(self.module, self.nest, reduction) == Some(BinaryOp::Add);
+        let grouping = self.grouping(reduction);
         let factors = match (reduction.combiner, &self.nest[reduction.values[0]].operation) {
             (Combiner::SumOfProducts, _) => Some([reduction.values[0], reduction.values[1]]),
             (_, Operation::Elementwise { op, operands, .. })
-                if adds_in_runs && *op == Op::Binary(BinaryOp::Multiply) =>
+                if matches!(grouping, Grouping::Sum(_))
+                    && *op == Op::Binary(BinaryOp::Multiply) =>
             {
                 Some([operands[0], operands[1]])
             }
             _ => None,
         };
-        Loops { reduction, levels, is_across: across.is_some(), partials, adds_in_runs, factors }
+        Loops { reduction, levels, is_across: across.is_some(), partials, grouping, factors }
+    }
+
+    fn grouping(&self, reduction: &Reduction) -> Grouping {
+        let is_inexact = self.nest[reduction.initial[0]].ty.real_type().is_float();
+        match (reduction.combiner, regroupable(self.module, self.nest, reduction)) {
+            (Combiner::SumOfProducts, Some(_)) if is_inexact => Grouping::Sum(RunLengths::LONG),
+            (_, Some(BinaryOp::Add)) if is_inexact => Grouping::Sum(RunLengths::SHORT),
+            (Combiner::Computation(reducer), None) => match self.module[reducer].longest_fold() {
+                longest if self.nest.points(&reduction.variables) <= longest => Grouping::OneByOne,
+                LONGEST_FOLD => Grouping::InOrder(RunLengths::LONG, reducer),
+                _ => Grouping::InOrder(RunLengths::NARROW, reducer),
+            },
+            _ => Grouping::OneByOne,
+        }
     }
 
     fn identity(&mut self, op: BinaryOp, ty: ElementType, lanes: usize) -> Element {
@@ -158,17 +186,22 @@ impl<'n> NestEmitter<'n> {
             Some(_) if innermost >= 3 * CHAINS && is_light => (CHAINS / points.len()).max(1),
             _ => 1,
         };
+        let loops = self.loops(reduction, None, points.len(), partials);
         let mut accumulators = Vec::new();
         for point in points.iter_mut() {
             accumulators
                 .extend(reduction.initial.iter().map(|&initial| self.element(initial, point)));
             if let Some(op) = op {
                 accumulators.extend((1..partials).map(|_| self.identity(op, ty, point.lanes)));
+            } else if let Grouping::InOrder(..) = loops.grouping {
+                accumulators.push(Element::real(self.e.mask(point.lanes, true)));
             }
         }
-        let loops = self.loops(reduction, None, points.len(), partials);
         let accumulators = self.accumulate(&loops, 0, points, 0, accumulators);
-        let Some(op) = op else { return accumulators };
+        let Some(op) = op else {
+            let sets = accumulators.chunks(loops.width());
+            return sets.flat_map(|set| &set[..reduction.initial.len()]).copied().collect();
+        };
         accumulators.chunks(partials).map(|partials| self.combine(op, ty, partials)).collect()
     }
 
@@ -264,8 +297,7 @@ impl<'n> NestEmitter<'n> {
         mut accumulators: Vec<Element>,
     ) -> Vec<Element> {
         let Some(&(variable, block)) = loops.levels.get(level) else {
-            let width = loops.reduction.initial.len();
-            let own = accumulators.chunks_mut(width).skip(partial).step_by(loops.partials);
+            let own = accumulators.chunks_mut(loops.width()).skip(partial).step_by(loops.partials);
             for (point, accumulators) in points.iter_mut().zip(own) {
                 self.take_in(loops, point, accumulators);
             }
@@ -293,53 +325,89 @@ impl<'n> NestEmitter<'n> {
             accumulators
         };
         let extent = self.nest.extent(variable);
-        let terms = |level| self.terms_from(loops, level, all_lanes);
-        if !loops.adds_in_runs || terms(level) <= 4 * SUM_RUN {
+        let steps = match loops.grouping {
+            Grouping::OneByOne => Vec::new(),
+            Grouping::Sum(lengths) | Grouping::InOrder(lengths, _) => {
+                let terms =
+                    [level, level + 1].map(|level| self.terms_from(loops, level, all_lanes));
+                lengths.steps(extent, block, terms)
+            }
+        };
+        if steps.is_empty() {
             return self.repeat(extent, block, accumulators, &mut run_block);
         }
-        let run = block * (SUM_RUN / terms(level + 1)).max(1);
-        let ty = self.nest[loops.reduction.initial[0]].ty;
-        let runs = [run * SUM_RUN / 2, run, block];
-        let runs = &runs[usize::from(extent <= runs[0])..];
-        let zero = self.identity(BinaryOp::Add, ty, all_lanes);
-        self.add_in_runs(extent, runs, (ty, zero), accumulators, &mut run_block)
-    }
-
-    /// Sums each `runs[0]` steps from zero and adds that to the totals, and so on inwards.
-    fn add_in_runs(
-        &mut self,
-        extent: usize,
-        runs: &[usize],
-        (ty, zero): (ElementType, Element),
-        totals: Vec<Element>,
-        body: BlockBody<'_, 'n>,
-    ) -> Vec<Element> {
-        if let [block] = runs {
-            return self.repeat(extent, *block, totals, body);
-        }
-        let mut add_run = |this: &mut Self, first: &Position, count, totals: Vec<Element>| {
-            let mut from_first = |this: &mut Self, start: &Position, count, sums| {
-                let start = first.plus(this.e, start);
-                body(this, &start, count, sums)
-            };
-            let sums = this.add_in_runs(
-                count,
-                &runs[1..],
-                (ty, zero),
-                vec![zero; totals.len()],
-                &mut from_first,
-            );
-            let add = |(total, sum)| this.binary(BinaryOp::Add, ty, total, sum);
-            totals.into_iter().zip(sums).map(add).collect()
-        };
-        self.repeat(extent, runs[0], totals, &mut add_run)
+        let fresh = self.fresh_set(loops, all_lanes).repeat(accumulators.len() / loops.width());
+        let join = |this: &mut Self, totals, run| this.join_run(loops, totals, run, all_lanes);
+        let runs = Runs { steps: &steps, fresh: &fresh, join: &join };
+        self.repeat_in_runs(extent, block, &runs, accumulators, &mut run_block)
     }
 
     /// How many terms each accumulator takes in the loops from `level` inwards.
     fn terms_from(&self, loops: &Loops<'n>, level: usize, lanes: usize) -> usize {
-        let extents = loops.levels[level..].iter().map(|&(variable, _)| self.nest.extent(variable));
+        let mut extents = loops.levels[level..].iter().map(|level| self.nest.extent(level.0));
         let sharers = loops.partials * if loops.is_across { lanes } else { 1 };
-        extents.fold(1, usize::saturating_mul).div_ceil(sharers)
+        let innermost = extents.next_back().map_or(1, |extent| extent.div_ceil(sharers));
+        extents.fold(innermost, usize::saturating_mul)
+    }
+
+    /// A set of accumulators at the start of a run.
+    fn fresh_set(&mut self, loops: &Loops<'n>, lanes: usize) -> Vec<Element> {
+        let zero = |&initial: &NodeId| self.identity(BinaryOp::Add, self.nest[initial].ty, lanes);
+        let mut set: Vec<_> = loops.reduction.initial.iter().map(zero).collect();
+        if let Grouping::InOrder(..) = loops.grouping {
+            set.push(Element::real(self.e.mask(lanes, false)));
+        }
+        set
+    }
+
+    /// Combines each set of `totals` with that of the run which follows it.
+    fn join_run(
+        &mut self,
+        loops: &Loops<'n>,
+        mut totals: Vec<Element>,
+        run: Vec<Element>,
+        lanes: usize,
+    ) -> Vec<Element> {
+        let ty = self.nest[loops.reduction.initial[0]].ty;
+        for (totals, run) in totals.chunks_mut(loops.width()).zip(run.chunks(loops.width())) {
+            let Grouping::InOrder(_, reducer) = loops.grouping else {
+                totals[0] = self.binary(BinaryOp::Add, ty, totals[0], run[0]);
+                continue;
+            };
+            let (has_begun, values) = run.split_last().expect("a set ends with its mask");
+            let combined = self.combine_in_order(reducer, totals, values, lanes);
+            // Only guards can leave a run empty.
+            let mask = (!loops.reduction.guards.is_empty()).then_some(has_begun.value);
+            self.replace_where(mask.as_slice(), totals, combined);
+        }
+        totals
+    }
+
+    /// The next state of a set of accumulators of [`Grouping::InOrder`].
+    fn combine_in_order(
+        &mut self,
+        reducer: ComputationId,
+        set: &[Element],
+        values: &[Element],
+        lanes: usize,
+    ) -> Elements {
+        let (has_begun, totals) = set.split_last().expect("a set ends with its mask");
+        let arguments: Elements = totals.iter().chain(values).copied().collect();
+        let mut next =
+            evaluate_scalar_computation(self.e, &self.module[reducer], &arguments, lanes);
+        for (next, &value) in next.iter_mut().zip(values) {
+            *next = element::select(self.e, has_begun.value, *next, value);
+        }
+        next.push(Element::real(self.e.mask(lanes, true)));
+        next
+    }
+
+    /// Replaces the accumulators in the lanes where every mask is set.
+    fn replace_where(&mut self, masks: &[Value], accumulators: &mut [Element], new: Elements) {
+        for (accumulator, new) in accumulators.iter_mut().zip(new) {
+            let keep_old = |new, &mask| element::select(self.e, mask, new, *accumulator);
+            *accumulator = masks.iter().fold(new, keep_old);
+        }
     }
 
     /// Combines the values at one point into the accumulators.
@@ -357,8 +425,11 @@ impl<'n> NestEmitter<'n> {
         }
         let nodes = loops.factors.as_ref().map_or(&reduction.values[..], |factors| factors);
         let values: Elements = nodes.iter().map(|&id| self.element(id, point)).collect();
-        let combined = match reduction.combiner {
-            Combiner::Computation(reducer) if loops.factors.is_none() => {
+        let combined = match (loops.grouping, reduction.combiner) {
+            (Grouping::InOrder(_, reducer), _) => {
+                self.combine_in_order(reducer, accumulators, &values, point.lanes)
+            }
+            (_, Combiner::Computation(reducer)) if loops.factors.is_none() => {
                 let arguments: Elements = accumulators.iter().copied().chain(values).collect();
                 evaluate_scalar_computation(self.e, &self.module[reducer], &arguments, point.lanes)
             }
@@ -369,10 +440,7 @@ impl<'n> NestEmitter<'n> {
                 ])
             }
         };
-        for (accumulator, combined) in accumulators.iter_mut().zip(combined) {
-            let keep_old = |new, &mask| element::select(self.e, mask, new, *accumulator);
-            *accumulator = masks.iter().fold(combined, keep_old);
-        }
+        self.replace_where(&masks, accumulators, combined);
     }
 
     fn multiply_add(&mut self, ty: ElementType, [a, b, sum]: [Element; 3]) -> Element {

@@ -55,6 +55,7 @@ pub(super) fn plan(
             input_dilation: window.base_dilation,
             filter_dilation: window.window_dilation,
             reversed: window.reversed,
+            margins: attributes.margins.get(index).copied().unwrap_or_default(),
         }
     };
     let window: Vec<_> = attributes.window.iter().enumerate().map(spatial).collect();

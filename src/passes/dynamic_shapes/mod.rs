@@ -8,6 +8,7 @@
 //! buffer starts with the live elements, and an `s32` vector of the live sizes.
 
 mod bounded;
+mod convolution;
 mod indexing;
 mod movement;
 mod reductions;

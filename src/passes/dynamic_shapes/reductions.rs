@@ -2,6 +2,7 @@
 //! effect. As in XLA, a reduction's initial value is taken to be one.
 
 use super::bounded::{Bounded, Size, clamp_size, common_sizes, is_live, least};
+use super::convolution::past_live_end;
 use super::movement::{dilate, divide_rounding_up};
 use crate::hlo::BinaryOp::{Add, And, Or};
 use crate::hlo::{
@@ -32,7 +33,15 @@ pub(super) fn convert(
             return vec![select_and_scatter(r, &instruction.op, window, &arrays)];
         }
         Op::Dot(numbers) => dot(r, numbers, &mut arrays),
-        Op::Convolution(convolution) => convolve(r, convolution, &mut arrays, bounds),
+        Op::Convolution(convolution) => {
+            let input = arrays[0].clone();
+            let sizes = convolve(r, convolution, &mut arrays, bounds);
+            let operands = [arrays[0].data, arrays[1].data];
+            if let Some(data) = past_live_end(r, instruction, convolution, &input, operands) {
+                return vec![Bounded { data, sizes }];
+            }
+            sizes
+        }
         Op::Sort { dimension, comparator, .. } => {
             let sizes = common_sizes(r, &arrays, rank);
             if let Some(size) = sizes[*dimension] {

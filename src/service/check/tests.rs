@@ -88,3 +88,23 @@ fn a_small_error_is_not_taken_for_rounding() {
         verdict(|text| text.replace("constant(0)", "constant(1e-3)"), RIGHT).contains("at fault")
     );
 }
+
+#[test]
+fn a_long_sum_may_drift_as_far_as_its_blocks_allow() {
+    let text = MODULE.split("ENTRY").next().unwrap().to_owned()
+        + "ENTRY main { x = f32[2000] parameter(0) zero = f32[] constant(0)
+             ROOT total = f32[] reduce(x, zero), dimensions={0}, to_apply=add }";
+    let verdict = |code: Edit| {
+        let oracle = Oracle { options: &CompileOptions::new(), token: CancellationToken::new() };
+        let argument = ArrayLiteral::from_slice(&[2000], &[0.5f32; 2000]).unwrap();
+        let checker = Checker { oracle, subject: &Planted { pass: RIGHT, code } };
+        checker.check(&HloModule::parse(&text).unwrap(), &[argument.into()]).unwrap().to_string()
+    };
+    // A result may be four times as far off as the 102 ulps, which are 0.012 here.
+    let (near, far): (Edit, Edit) = (
+        |text| text.replace("constant(0)", "constant(0.04)"),
+        |text| text.replace("constant(0)", "constant(0.06)"),
+    );
+    assert_eq!(verdict(near), Verdict::WithinRounding.to_string());
+    assert!(verdict(far).contains("at fault"));
+}

@@ -1,7 +1,7 @@
 //! The error that one instruction is permitted, given exact operands.
 
 use crate::error::Result;
-use crate::hlo::{BinaryOp, Computation, Instruction, Intrinsic, Op, UnaryOp};
+use crate::hlo::{BinaryOp, Computation, Instruction, Intrinsic, LONGEST_NARROW_FOLD, Op, UnaryOp};
 use crate::interpreter::evaluate_instruction;
 use crate::literal::{ArrayLiteral, Literal, NarrowFloat};
 use crate::shape::{ElementType, Shape};
@@ -11,6 +11,9 @@ const FUNCTION_ULPS: f64 = 5.0;
 
 /// For results that are only accurate as a whole: complex numbers, transforms and factorizations.
 const NORMWISE_ULPS: f64 = 100.0;
+
+/// The most that blocks let a sum drift, however long it is: about 1e-5 in `f32`.
+const BLOCKED_SUM_ULPS: f64 = 100.0;
 
 /// How far each number of an array may be off. A complex element is two numbers.
 pub(super) enum Bounds {
@@ -133,16 +136,15 @@ pub(super) fn permitted_errors(
         if scale.element_type().is_complex() {
             sizes.chunks_mut(2).for_each(|parts| parts.fill(parts[0] + parts[1]));
         }
-        // A narrow float is computed as an f32, and rounded once, except where it is scattered.
-        let is_widened =
-            ty.is_narrow_float() && !matches!(op, Op::Scatter { .. } | Op::SelectAndScatter { .. });
+        let terms = if accuracy == Accuracy::Sum { terms(op, operands, scale) } else { 1 };
+        let is_widened = ty.is_narrow_float() && is_computed_in_f32(computations, op, terms);
         let inner = if is_widened { ElementType::F32 } else { ty };
         let error = |ulps: f64, size: f64| {
             ulps * spacing(inner, size) + if is_widened { spacing(ty, size) } else { 0.0 }
         };
         let ulps = match accuracy {
             Accuracy::Function => FUNCTION_ULPS,
-            Accuracy::Sum => 2.0 + (terms(op, operands, scale) as f64).sqrt(),
+            Accuracy::Sum => sum_ulps(computations, op, inner, terms),
             _ => NORMWISE_ULPS,
         };
         Ok(match accuracy {
@@ -156,6 +158,41 @@ pub(super) fn permitted_errors(
         })
     };
     scales.leaves().into_iter().map(bounds).collect()
+}
+
+/// Whether both back ends round a narrow float only once, at the end.
+fn is_computed_in_f32(computations: &[Computation], op: &Op, terms: usize) -> bool {
+    match op {
+        Op::Scatter { .. } | Op::SelectAndScatter { .. } => false,
+        Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. } => {
+            let reducer = &computations[reducer.index()];
+            is_addition(reducer) || terms > LONGEST_NARROW_FOLD && reducer.gains_from_widening()
+        }
+        _ => true,
+    }
+}
+
+fn is_addition(reducer: &Computation) -> bool {
+    reducer.len() == 3 && reducer[reducer.root].op == Op::Binary(BinaryOp::Add)
+}
+
+/// The error of an accumulation in the type `ty`, in ulps of the sum of its terms' magnitudes.
+fn sum_ulps(computations: &[Computation], op: &Op, ty: ElementType, terms: usize) -> f64 {
+    let terms = terms.max(1) as f64;
+    // The errors of unlike terms mostly cancel. Those of equal terms add up, until their block ends.
+    let (random, drift) = (terms.sqrt(), (terms / 5.0).min(BLOCKED_SUM_ULPS));
+    2.0 + match op {
+        Op::Scatter { .. } => random,
+        // A tree of narrow floats, which rounds about twice at each level.
+        _ if ty.is_narrow_float() => random.min(2.0 * terms.log2()),
+        // Another reducer may be a product, whose error no grouping bounds.
+        Op::Reduce { reducer, .. } | Op::ReduceWindow { reducer, .. }
+            if !is_addition(&computations[reducer.index()]) =>
+        {
+            random.max(drift)
+        }
+        _ => random.min(BLOCKED_SUM_ULPS).max(drift),
+    }
 }
 
 /// About how many terms a sum has.

@@ -4,6 +4,7 @@
 //! float carries what two right answers may differ in, and steps keep that to nothing where they
 //! can, mostly by computing on small whole numbers.
 
+mod accumulations;
 mod builder;
 mod chains;
 mod choices;
@@ -29,6 +30,7 @@ mod reductions;
 mod shrink;
 mod value;
 
+pub use self::accumulations::check_accumulation;
 use self::builder::{Builder, Scope};
 pub use self::choices::Random;
 use self::choices::{Choices, STEP_BYTES};

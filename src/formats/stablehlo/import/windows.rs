@@ -73,6 +73,7 @@ pub(super) fn convolution(
         dimensions,
         feature_group_count: a.number_or("feature_group_count", 1)?,
         batch_group_count: a.number_or("batch_group_count", 1)?,
+        margins: Vec::new(),
     }))
 }
 
