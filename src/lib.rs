@@ -51,7 +51,9 @@ mod shape;
 
 #[cfg(feature = "mpi")]
 pub use context::Mpi;
-pub use context::{Attribute, Attributes, CallFrame, CustomCallResult, OperandView, ResultView};
+pub use context::{
+    Attribute, Attributes, CallFrame, CallSite, CustomCallResult, OperandView, ResultView,
+};
 pub use context::{BackendKind, CancellationToken, CompileOptions, CustomCalls, DumpOptions};
 pub use device::{
     ALLOCATION_ALIGNMENT, ArrayView, ArrayViewMut, CachingAllocator, Device, DeviceMemory,

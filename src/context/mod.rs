@@ -11,7 +11,8 @@ mod run_context;
 
 pub use cancellation::CancellationToken;
 pub use custom_call::{
-    Attribute, Attributes, CallFrame, CustomCallResult, CustomCalls, OperandView, ResultView,
+    Attribute, Attributes, CallFrame, CallSite, CustomCallResult, CustomCalls, OperandView,
+    ResultView,
 };
 pub(crate) use custom_call::{ResolvedCall, precision_of};
 #[cfg(feature = "mpi")]

@@ -52,6 +52,10 @@ fn expand(
     let Instruction { op: Op::CustomCall(call), operands, shape, .. } = instruction else {
         return None;
     };
+    // Resolving another target may run an embedder's code.
+    if !call.target.starts_with("lapack_") {
+        return None;
+    }
     let shapes: Vec<_> = operands.iter().map(|&operand| &r[operand].shape).collect();
     let operation = custom_calls.resolve(call, &shapes, shape).ok()?.dense_operation()?;
     let arrays: Vec<_> = shapes.iter().map(|shape| shape.as_array()).collect::<Option<_>>()?;

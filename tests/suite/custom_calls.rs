@@ -44,6 +44,37 @@ ENTRY main {
 }"#;
 
 #[test]
+fn a_fallback_prepares_each_call_of_an_unknown_target() {
+    let text = r#"ENTRY main {
+        x = s32[] parameter(0)
+        y = s32[] custom-call(x), custom_call_target="add_2", output_to_operand_aliasing={{}: (0, {})}
+        z = s32[] custom-call(y), custom_call_target="add_30", output_to_operand_aliasing={{}: (0, {})}
+        ROOT registered = s32[] custom-call(z), custom_call_target="add_nothing"
+    }"#;
+    let mut calls = CustomCalls::new();
+    calls.register("add_nothing", |frame| {
+        assert_eq!(frame.results[0].aliased_operand(), None);
+        frame.results[0].bytes_mut().copy_from_slice(frame.operands[0].bytes());
+        Ok(())
+    });
+    calls.register_fallback(|site| {
+        let refusal = hlojit::Error::new(ErrorKind::NotFound, "not a number");
+        let step: i32 = site.target["add_".len()..].parse().or(Err(refusal))?;
+        Ok(move |frame: hlojit::CallFrame| {
+            assert_eq!(frame.results[0].aliased_operand(), Some(0));
+            frame.results[0].as_mut_slice::<i32>()?[0] += step;
+            Ok(())
+        })
+    });
+    for outcome in run(text, &calls, &[array(&[], &[100])]) {
+        assert_eq!(outcome, Ok(array(&[], &[132])));
+    }
+    for outcome in run(&text.replace("add_30", "add_many"), &calls, &[array(&[], &[100])]) {
+        assert!(outcome.unwrap_err().message().contains(r#""add_many": not a number"#));
+    }
+}
+
+#[test]
 fn side_effects_in_a_loop_happen_each_time_and_in_order() {
     let (notes, mut calls) = (Arc::new(Mutex::new(Vec::new())), CustomCalls::new());
     let shared = notes.clone();

@@ -2,6 +2,7 @@
 
 use super::dictionary;
 use crate::error::{Error, Result};
+use crate::shape::ElementType;
 
 /// One value in a custom call's configuration.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,9 +42,21 @@ impl Attributes {
         &self.raw
     }
 
+    /// The names and values, if the configuration is a dictionary.
+    pub fn entries(&self) -> Option<&[(String, Attribute)]> {
+        self.entries.as_deref()
+    }
+
     /// The entry called `name`, if there is one.
     pub fn get(&self, name: &str) -> Option<&Attribute> {
         self.entries.iter().flatten().find(|entry| entry.0 == name).map(|entry| &entry.1)
+    }
+
+    /// The declared type of a number, or of an array's elements. `path` names the entry, after the
+    /// dictionaries that it is nested in.
+    pub fn element_type(&self, path: &[&str]) -> Option<ElementType> {
+        self.entries.as_ref()?;
+        dictionary::element_type(str::from_utf8(&self.raw).ok()?, path)
     }
 
     /// The entry called `name`, which must be `true` or `false`.

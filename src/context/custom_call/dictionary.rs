@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 
 use super::Attribute;
+use crate::shape::ElementType;
 
 const MAX_DEPTH: usize = 32;
 /// A larger `dense<x>` stays text, so that memory is proportional to the input.
@@ -33,13 +34,45 @@ fn value(text: &str, depth: usize) -> Option<Attribute> {
 }
 
 fn entry(text: &str, depth: usize) -> Option<(String, Attribute)> {
-    let (name, value) = match split(text, b'=')?[..] {
-        [name] => (name, Attribute::Bool(true)),
-        [name, text] => (name, value(text, depth)?),
+    let (name, text) = name_and_value(text)?;
+    Some((name, value(text, depth)?))
+}
+
+/// A name with no value is true.
+fn name_and_value(entry: &str) -> Option<(String, &str)> {
+    let (name, value) = match split(entry, b'=')?[..] {
+        [name] => (name, "true"),
+        [name, value] => (name, value),
         _ => return None,
     };
     let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.$".contains(&byte));
     Some((if is_bare { name.into() } else { String::from_utf8(string(name)?).ok()? }, value))
+}
+
+/// The type of the number or the array that `path` leads to.
+pub(super) fn element_type(mut text: &str, path: &[&str]) -> Option<ElementType> {
+    for name in path {
+        let entries = list(between(text.trim(), "{", "}")?)?;
+        text = entries.into_iter().filter_map(name_and_value).find(|entry| entry.0 == *name)?.1;
+    }
+    let name = match (between(text, "array<", ">"), &split(text, b':')?[..]) {
+        (Some(inside), _) => inside.split(':').next()?.trim(),
+        (None, &[_, name]) => match between(name, "tensor<", ">") {
+            Some(sizes_and_name) => sizes_and_name.rsplit('x').next()?,
+            None => name,
+        },
+        (None, _) => match scalar(text, "")? {
+            Attribute::Bool(_) => "i1",
+            Attribute::Integer(_) => "i64",
+            _ => "f64",
+        },
+    };
+    match name.split_once('i') {
+        Some(("", "1")) => Some(ElementType::Pred),
+        Some(("" | "s", bits)) => ElementType::from_name(&format!("s{bits}")),
+        Some(("u", bits)) => ElementType::from_name(&format!("u{bits}")),
+        _ => ElementType::from_name(name),
+    }
 }
 
 fn typed_value(text: &str) -> Option<Attribute> {
@@ -200,6 +233,28 @@ mod tests {
         ] {
             let entries = parse(format!("{{x = {text}, y = 0}}").as_bytes());
             assert_eq!(entries, Some(vec![("x".into(), expected), ("y".into(), Integer(0))]));
+        }
+    }
+
+    #[test]
+    fn numbers_and_arrays_have_their_declared_types() {
+        use ElementType::*;
+        for (text, expected) in [
+            ("true", Some(Pred)),
+            ("3", Some(S64)),
+            ("2.5", Some(F64)),
+            ("-3 : i32", Some(S32)),
+            ("1.0 : bf16", Some(Bf16)),
+            ("array<ui8: 1, 2>", Some(U8)),
+            ("array<f32>", Some(F32)),
+            ("dense<7> : tensor<3x2xsi16>", Some(S16)),
+            ("[1 : i8]", None),
+            (r#""a : i32""#, None),
+            ("{x = 1}", None),
+        ] {
+            let dictionary = format!("{{x = 0 : i8, outer = {{y = 1, x = {text}}}}}");
+            assert_eq!(element_type(&dictionary, &["outer", "x"]), expected, "{text}");
+            assert_eq!(element_type(&dictionary, &["missing"]), None);
         }
     }
 

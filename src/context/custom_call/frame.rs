@@ -3,7 +3,21 @@
 use super::Attributes;
 use crate::error::{Error, Result, ensure};
 use crate::literal::NativeType;
-use crate::shape::ArrayShape;
+use crate::shape::{ArrayShape, Shape};
+
+/// A custom call in a module that is being compiled.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct CallSite<'a> {
+    /// The instruction's `custom_call_target`.
+    pub target: &'a str,
+    /// The shapes of the operands, with their tuples and tokens.
+    pub operands: &'a [&'a Shape],
+    /// The instruction's shape.
+    pub result: &'a Shape,
+    /// The instruction's `backend_config`.
+    pub attributes: &'a Attributes,
+}
 
 /// The arguments of one call. Tuples are flattened depth first, and tokens are left out.
 #[derive(Debug)]
@@ -51,12 +65,18 @@ impl<'a> OperandView<'a> {
 pub struct ResultView<'a> {
     pub(super) shape: &'a ArrayShape,
     pub(super) bytes: &'a mut [u8],
+    pub(super) aliased_operand: Option<usize>,
 }
 
 impl<'a> ResultView<'a> {
     /// The element type, dimensions and layout.
     pub fn shape(&self) -> &'a ArrayShape {
         self.shape
+    }
+
+    /// The position among the frame's operands of the one that it starts as a copy of.
+    pub fn aliased_operand(&self) -> Option<usize> {
+        self.aliased_operand
     }
 
     /// The elements, if `T` is their type.

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use attributes::{Attribute, Attributes};
 pub(crate) use builtin::precision_of;
-pub use frame::{CallFrame, OperandView, ResultView};
+pub use frame::{CallFrame, CallSite, OperandView, ResultView};
 pub(crate) use resolved::ResolvedCall;
 use resolved::{Action, Arrays};
 
@@ -28,6 +28,8 @@ use crate::shape::Shape;
 pub type CustomCallResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 type Handler = Arc<dyn Fn(CallFrame<'_, '_>) -> CustomCallResult + Send + Sync>;
+
+type Fallback = Arc<dyn Fn(&CallSite<'_>) -> Result<Handler> + Send + Sync>;
 
 /// The targets of `jax.pure_callback`, `io_callback` and `jax.debug`.
 const PYTHON_CALLBACKS: [&str; 2] =
@@ -52,6 +54,7 @@ const PYTHON_CALLBACKS: [&str; 2] =
 pub struct CustomCalls {
     functions: FxHashMap<String, Handler>,
     python_callbacks: FxHashMap<u64, Handler>,
+    fallback: Option<Fallback>,
     has_warned: Arc<AtomicBool>,
 }
 
@@ -84,6 +87,21 @@ impl CustomCalls {
         self
     }
 
+    /// Has `prepare` make the function of each call whose target is neither registered nor built in.
+    ///
+    /// It runs when a module compiles, and its error fails the compilation. The function that it returns
+    /// lives as long as the executable, and may hold state for that one call.
+    pub fn register_fallback<F>(
+        &mut self,
+        prepare: impl Fn(&CallSite<'_>) -> Result<F> + Send + Sync + 'static,
+    ) -> &mut Self
+    where
+        F: Fn(CallFrame<'_, '_>) -> CustomCallResult + Send + Sync + 'static,
+    {
+        self.fallback = Some(Arc::new(move |site| Ok(Arc::new(prepare(site)?))));
+        self
+    }
+
     /// Finds the target of `call`, and checks everything that it assumes about its buffers.
     pub(crate) fn resolve(
         &self,
@@ -93,25 +111,34 @@ impl CustomCalls {
     ) -> Result<ResolvedCall> {
         let resolve = || {
             let arrays = Arrays::new(call, operand_shapes, result_shape)?;
-            let action = self.action(call, &arrays)?;
+            let attributes = &Attributes::parse(&call.backend_config);
+            let (operands, result) = (operand_shapes, result_shape);
+            let site = CallSite { target: &call.target, operands, result, attributes };
+            let action = self.action(&site, &arrays)?;
             Ok(ResolvedCall { target: call.target.clone(), arrays, action })
         };
         resolve().map_err(|error: Error| error.context(describe(&call.target)))
     }
 
-    fn action(&self, call: &CustomCall, arrays: &Arrays) -> Result<Action> {
-        let attributes = Attributes::parse(&call.backend_config);
-        if let Some(handler) = self.functions.get(&call.target) {
-            return Ok(Action::Function { handler: handler.clone(), attributes });
+    fn action(&self, site: &CallSite<'_>, arrays: &Arrays) -> Result<Action> {
+        let calling = |handler| Action::Function { handler, attributes: site.attributes.clone() };
+        if let Some(handler) = self.functions.get(site.target) {
+            return Ok(calling(handler.clone()));
         }
-        if !PYTHON_CALLBACKS.contains(&call.target.as_str()) {
-            return builtin::resolve(&call.target, arrays, &attributes);
+        if PYTHON_CALLBACKS.contains(&site.target) {
+            let index = site.attributes.integer("index")?;
+            return Ok(match self.python_callbacks.get(&index) {
+                Some(handler) => calling(handler.clone()),
+                None => Action::MissingCallback { index, has_warned: self.has_warned.clone() },
+            });
         }
-        let index = attributes.integer("index")?;
-        Ok(match self.python_callbacks.get(&index) {
-            Some(handler) => Action::Function { handler: handler.clone(), attributes },
-            None => Action::MissingCallback { index, has_warned: self.has_warned.clone() },
-        })
+        if let Some(action) = builtin::resolve(site.target, arrays, site.attributes) {
+            return action;
+        }
+        match &self.fallback {
+            Some(prepare) => prepare(site).map(calling),
+            None => Err(builtin::unknown_target()),
+        }
     }
 }
 

@@ -174,7 +174,7 @@ impl ResolvedCall {
                 }
                 slice::from_raw_parts_mut(start, length)
             };
-            ResultView { shape, bytes }
+            ResultView { shape, bytes, aliased_operand: *alias }
         });
         let mut results: SmallVec<[_; 16]> = results.collect();
         let frame = CallFrame { operands: &operands, results: &mut results, attributes };

@@ -24,21 +24,28 @@ pub(crate) fn precision_of(element_type: ElementType) -> Option<Precision> {
     PRECISIONS.iter().find(|entry| entry.0 == element_type).map(|entry| entry.1)
 }
 
+/// `None` for a target that is not built in.
 #[cfg_attr(not(feature = "linalg"), expect(unused_variables))]
-pub(super) fn resolve(target: &str, arrays: &Arrays, attributes: &Attributes) -> Result<Action> {
+pub(super) fn resolve(
+    target: &str,
+    arrays: &Arrays,
+    attributes: &Attributes,
+) -> Option<Result<Action>> {
     if target == "cpu_csr_sparse_dense_ffi" {
-        return sparse_product(arrays).map(Action::Sparse);
+        return Some(sparse_product(arrays).map(Action::Sparse));
     }
     if target.starts_with("lapack_") && target.ends_with("_ffi") || target == PERTURBED_SOLVE {
         #[cfg(feature = "linalg")]
-        return lapack::plan(target, arrays, attributes).map(Action::Dense);
+        return Some(lapack::plan(target, arrays, attributes).map(Action::Dense));
         #[cfg(not(feature = "linalg"))]
-        return Err(Error::unimplemented("hlojit was built without the cargo feature `linalg`"));
+        return Some(Err(Error::unimplemented(
+            "hlojit was built without the cargo feature `linalg`",
+        )));
     }
-    Err(unknown_target())
+    None
 }
 
-fn unknown_target() -> Error {
+pub(super) fn unknown_target() -> Error {
     Error::not_found("unknown target; CustomCalls::register supplies a function for it")
 }
 
