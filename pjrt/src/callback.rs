@@ -9,10 +9,14 @@ use std::sync::OnceLock;
 use hlojit::{ArrayShape, CallFrame, CustomCallResult, CustomCalls, Error, ErrorKind, Result};
 
 use crate::abi::{GivenSlice, Lent};
-use crate::{element_type, interrupt};
+use crate::{element_type, ffi, interrupt};
 
-const TARGETS: [&str; 2] =
-    ["xla_ffi_python_cpu_callback", "xla_ffi_partitioned_python_cpu_callback"];
+/// Each with whether its function writes the results itself, as that of a `buffer_callback` does.
+const TARGETS: [(&str, bool); 3] = [
+    ("xla_ffi_python_cpu_callback", false),
+    ("xla_ffi_partitioned_python_cpu_callback", false),
+    ("xla_buffer_python_cpu_callback", true),
+];
 
 /// A row-major array. `callbacks.py` declares the same structs.
 #[repr(C)]
@@ -23,8 +27,9 @@ struct HostArray {
 }
 
 impl HostArray {
-    fn new(shape: &ArrayShape, bytes: Lent<u8>) -> Result<Self> {
+    fn new(shape: &ArrayShape, address: *mut u8) -> Result<Self> {
         let element_type = element_type::code_of(&shape.clone().into())?;
+        let bytes = Lent(address, shape.byte_size());
         Ok(Self { bytes, dims: Lent::new(shape.dims()), element_type })
     }
 }
@@ -35,6 +40,7 @@ pub struct HostCall {
     /// Which program's list, and which function in it.
     list: i64,
     index: u64,
+    takes_buffers: bool,
     operands: Lent<HostArray>,
     /// The handler writes these.
     results: Lent<HostArray>,
@@ -57,25 +63,30 @@ pub extern "C" fn hlojit_set_python_handler(handler: Handler) {
 pub fn custom_calls(list: Option<i64>) -> CustomCalls {
     let mut calls = CustomCalls::new();
     if let (Some(&handler), Some(list)) = (HANDLER.get(), list) {
-        for target in TARGETS {
-            calls.register(target, move |frame| call(handler, list, frame));
+        for (target, takes_buffers) in TARGETS {
+            calls.register(target, move |frame| call(handler, list, takes_buffers, frame));
         }
     }
     calls
 }
 
-fn call(handler: Handler, list: i64, frame: CallFrame<'_, '_>) -> CustomCallResult {
+fn call(
+    handler: Handler,
+    list: i64,
+    takes_buffers: bool,
+    mut frame: CallFrame<'_, '_>,
+) -> CustomCallResult {
     extern "C" fn finish(outcome: &mut Option<String>, message: &GivenSlice<u8>) {
         *outcome = Some(String::from_utf8_lossy(message.get().unwrap_or_default()).into());
     }
+    let (operand_addresses, result_addresses) = ffi::addresses(&mut frame);
     let mut operands = Vec::new();
-    for array in frame.operands {
-        operands.push(HostArray::new(array.shape(), Lent::new(array.bytes()))?);
+    for (array, address) in frame.operands.iter().zip(operand_addresses) {
+        operands.push(HostArray::new(array.shape(), address)?);
     }
     let mut results = Vec::new();
-    for array in frame.results {
-        let (shape, bytes) = (array.shape(), array.bytes_mut());
-        results.push(HostArray::new(shape, Lent(bytes.as_mut_ptr(), bytes.len()))?);
+    for (array, address) in frame.results.iter().zip(result_addresses) {
+        results.push(HostArray::new(array.shape(), address)?);
     }
     let mut outcome = None;
     // Python raises for a pending signal as it enters the handler, and ctypes drops that.
@@ -83,6 +94,7 @@ fn call(handler: Handler, list: i64, frame: CallFrame<'_, '_>) -> CustomCallResu
         handler(&HostCall {
             list,
             index: frame.attributes.integer("index")?,
+            takes_buffers,
             operands: Lent::new(&operands),
             results: Lent::new(&results),
             finish,

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use hlojit::{CompileOptions, InstructionSet, Result};
 use prost::Message;
 
-use crate::callback;
 use crate::error::{invalid, unimplemented};
+use crate::{callback, ffi};
 
 /// The fields of `CompileOptionsProto` and its parts that are read.
 #[derive(Message)]
@@ -123,7 +123,9 @@ pub fn apply(options: &CompileOptions, serialized: &[u8]) -> Result<CompileOptio
             _ => return Err(invalid(format!("No such compile option: '{name}' on hlojit"))),
         }
     }
-    flags.apply(options.clone().with_custom_calls(callback::custom_calls(callbacks)))
+    let mut calls = callback::custom_calls(callbacks);
+    ffi::serve_unknown_targets(&mut calls, options.threads());
+    flags.apply(options.clone().with_custom_calls(calls))
 }
 
 pub fn check_device_count(devices: usize) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::buffer::{Buffer, Contents, Description, Storage};
 use crate::error::invalid;
 use crate::event::{self, Event};
 use crate::executable::{Executable, Program};
-use crate::{interrupt, profiler};
+use crate::{ffi, interrupt, profiler};
 
 arguments!(Options {
     _send_and_receive: [*const c_void; 4],
@@ -81,6 +81,7 @@ fn run_until_interrupted(
     arguments: &[Given<Buffer>],
     not_donated: &[i64],
 ) -> Result<Option<ScopedShapedBuffer>> {
+    ffi::begin_run();
     let token = interrupt::token_for_run();
     let options = match token {
         Some(token) => &program.device.run_options.clone().with_cancellation(token.clone()),

@@ -18,6 +18,7 @@ mod event;
 mod executable;
 mod execute;
 mod extensions;
+mod ffi;
 mod interrupt;
 mod layout;
 mod memory;

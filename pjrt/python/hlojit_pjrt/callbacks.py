@@ -10,6 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from .buffers import Buffer, ExecutionContext
+
 # In the order of `PJRT_Buffer_Type`.
 _TYPE_NAMES = """invalid bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32
     float64 bfloat16 complex64 complex128 float8_e5m2 float8_e4m3fn float8_e4m3b11fnuz
@@ -44,6 +46,7 @@ class _HostCall(ctypes.Structure):
     _fields_ = (
         ("list", ctypes.c_int64),
         ("index", ctypes.c_uint64),
+        ("takes_buffers", ctypes.c_bool),
         ("operands", ctypes.POINTER(_HostArray)),
         ("operand_count", ctypes.c_size_t),
         ("results", ctypes.POINTER(_HostArray)),
@@ -63,14 +66,21 @@ class CallbackList:
 
     def __call__(self, call: _HostCall) -> None:
         function = self.functions[call.index]
+        operands = [operand.view() for operand in call.operands[: call.operand_count]]
+        results = [result.view() for result in call.results[: call.result_count]]
+        if call.takes_buffers:
+            buffers = [Buffer(operand, writeable=False) for operand in operands]
+            buffers += [Buffer(result, writeable=True) for result in results]
+            function(ExecutionContext(), *buffers)
+            return
         # An ordered callback names a token before its `*args`, and returns it first.
         tokens = [None] * function.__code__.co_argcount
         # The function may keep its arguments, while the program reuses their memory.
-        arguments = [operand.view().copy() for operand in call.operands[: call.operand_count]]
+        arguments = [operand.copy() for operand in operands]
         values = function(*tokens, *arguments)[len(tokens) :]
-        for result, value in zip(call.results[: call.result_count], values, strict=True):
+        for result, value in zip(results, values, strict=True):
             if value.dtype != jax.dtypes.float0:
-                result.view()[...] = value
+                result[...] = value
 
 
 _lists: weakref.WeakValueDictionary[int, CallbackList] = weakref.WeakValueDictionary()

@@ -14,6 +14,7 @@ from typing import Any
 
 import jax
 from jax._src import (
+    buffer_callback,
     callback,
     checkify,
     compilation_cache,
@@ -26,11 +27,11 @@ from jax._src import (
 from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
 from jax._src.lax import convolution, linalg
-from jax._src.lib import _jax, lapack
+from jax._src.lib import _jax, lapack, xla_client
 from jax._src.lib.mlir import dialects, ir
 from jax._src.random import threefry2x32
 
-from . import PLATFORM, callbacks, interrupts
+from . import PLATFORM, callbacks, ffi, interrupts
 
 Rule = Callable[..., Any]
 
@@ -52,7 +53,9 @@ def install(library_path: str, stands_in: bool) -> None:
     else:
         _join_cpu_back_end()
         _borrow_rules()
-    _prepare_compilations(ctypes.CDLL(library_path))
+    library = ctypes.CDLL(library_path)
+    _prepare_compilations(library)
+    _share_ffi_registrations(library, stands_in)
     _estimate_lowered_costs()
     _load_fewer_dialects(options["platform"])
 
@@ -101,6 +104,39 @@ def _prepare_compilations(library: ctypes.CDLL) -> None:
                 # The executable owns its callbacks, so the list lives as long as it does.
                 host_callbacks = [*host_callbacks, functions]
         return original(backend, module, executable_devices, options, host_callbacks)
+
+
+def _share_ffi_registrations(library: ctypes.CDLL, stands_in: bool) -> None:
+    """Passes what `jax.ffi` registers for the CPU to both XLA and the library.
+
+    jaxlib holds registrations back until a platform has a receiver, and keeps the first receiver
+    that it is given. So these two see every registration, however early it was made.
+    """
+
+    def register_target(name: str, handler: Any, platform: str, version: int, traits: int) -> None:
+        # XLA checks the handler, and refuses a second one for a target.
+        if platform != PLATFORM:
+            _jax.register_custom_call_target(name, handler, platform, version, traits)
+        ffi.register_target(library, name, handler, version)
+
+    def register_type(name: str, capsules: Any) -> None:
+        _jax.register_custom_type(name, capsules)
+        ffi.register_type(library, capsules)
+
+    def receive() -> None:
+        for platform in "cpu", PLATFORM:
+            xla_client.register_custom_call_handler(platform, register_target)
+            xla_client.register_custom_type_handler(platform, register_type)
+
+    if stands_in:
+        receive()
+        return
+
+    # A faulty registration must fail where it does without hlojit: as the CPU back end starts.
+    @_patch(xla_client, "make_cpu_client")
+    def make_cpu_client(original: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        receive()
+        return original(*arguments, **keywords)
 
 
 def _estimate_lowered_costs() -> None:
@@ -260,6 +296,7 @@ def _borrow_rules() -> None:
         rules[primitive] = on_cpu[primitive]
 
     for primitive in (
+        buffer_callback.buffer_callback_p,
         callback.pure_callback_p,
         callback.io_callback_p,
         debugging.debug_callback_p,
