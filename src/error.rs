@@ -99,6 +99,7 @@ impl std::error::Error for Error {}
 impl From<Interrupted> for Error {
     fn from(interruption: Interrupted) -> Self {
         match interruption {
+            Interrupted::NoThreads(_) => Self::resource_exhausted(interruption.to_string()),
             Interrupted::Cancelled => Self::cancelled("the execution was cancelled"),
             Interrupted::Panicked(_) => Self::internal(interruption.to_string()),
         }

@@ -69,7 +69,7 @@ pub use executable::{
 pub use formats::{STABLEHLO_VERSION, Snapshot, SymbolicParameter, arrays};
 pub use hlo::{
     BinaryOp, Builder, Cost, DeviceGroups, Direction, FftType, Function, HloModule, IndexMapping,
-    RngAlgorithm, RngDistribution, Transposition, UnaryOp, Value, WindowDimension,
+    RngAlgorithm, RngDistribution, Sharding, Transposition, UnaryOp, Value, WindowDimension,
 };
 pub use hlojit_runtime::{InstructionSet, UnknownInstructionSet};
 pub use literal::{ArrayLiteral, Literal, NativeType};

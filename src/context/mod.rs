@@ -14,7 +14,7 @@ pub use custom_call::{
     Attribute, Attributes, CallFrame, CallSite, CustomCallResult, CustomCalls, OperandView,
     ResultView,
 };
-pub(crate) use custom_call::{ResolvedCall, precision_of};
+pub(crate) use custom_call::{CompiledCall, ResolvedCall, precision_of};
 #[cfg(feature = "mpi")]
 pub use mpi::Mpi;
 pub use options::{BackendKind, CompileOptions, DumpOptions};

@@ -6,7 +6,7 @@ use super::dump::Dumper;
 use super::interpreter::InterpreterExecutable;
 use super::program::{Common, Program, catch_panic};
 use super::replicated::Topology;
-use super::{Executable, Signature, choose_rng_seed, jit};
+use super::{Executable, Signature, choose_rng_seed, compile_regions, jit};
 use crate::context::{BackendKind, CompileOptions, RngState, Stopwatch};
 use crate::device::{ShapedBuffer, shared_pool};
 use crate::error::{Error, Result};
@@ -23,6 +23,8 @@ pub fn compile(mut module: HloModule, options: &CompileOptions) -> Result<Arc<dy
         let signature = Signature::of(&module);
         check_memory_limit(&module.name, &signature, Needs::default(), options)?;
         choose_rng_seed(&mut module, options);
+        let dumper = Dumper::start(&module, options)?;
+        let options = &compile_regions(&mut module, options)?;
         let common = Common {
             name: module.name.clone(),
             backend: options.backend(),
@@ -34,7 +36,7 @@ pub fn compile(mut module: HloModule, options: &CompileOptions) -> Result<Arc<dy
             never_cancelled: Default::default(),
             stopwatch,
             kernel_map: None,
-            dumper: Dumper::start(&module, options)?,
+            dumper,
         };
         match options.backend() {
             BackendKind::Jit => jit::compile(module, common, options),

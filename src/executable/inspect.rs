@@ -1,12 +1,15 @@
 //! Shows a module at each stage of its compilation.
 
+use rustc_hash::FxHashMap;
+
 use super::Signature;
 use super::jit;
 use super::program::catch_panic;
+use super::regions::{self, Outlined};
 use crate::context::{CompileOptions, Stopwatch};
 use crate::error::Result;
 use crate::formats::graphviz::Graph;
-use crate::hlo::{HloModule, stack};
+use crate::hlo::{HloModule, Op, stack};
 use crate::lower::Lowered;
 use crate::plan::Listing;
 
@@ -30,39 +33,62 @@ pub enum Stage {
     Graph,
 }
 
-/// Runs the JIT's passes, and returns the module that it would lower.
+/// Runs the JIT's passes, and returns the module that it would lower. A manual region calls its
+/// optimized body there, which is lowered apart.
 pub fn optimize(mut module: HloModule, options: &CompileOptions) -> Result<HloModule> {
-    catch_panic("compilation", || {
-        let signature = Signature::of(&module);
+    let depth = module.depth();
+    let run_passes = || {
+        let (signature, regions) = (Signature::of(&module), regions::outline(&mut module)?);
         jit::optimize(&mut module, &signature, options, None)?;
+        let mut bodies = FxHashMap::default();
+        for Outlined { target, body, .. } in regions {
+            let body = optimize(body, options)?;
+            bodies.insert(target, module.import_computation(&body, body.entry));
+        }
+        for instruction in module.computations.iter_mut().flat_map(|inner| &mut inner.instructions)
+        {
+            if let Op::CustomCall(call) = &mut instruction.op {
+                call.called_computations.extend(bodies.get(&call.target));
+            }
+        }
         Ok(module)
-    })
+    };
+    catch_panic("compilation", || stack::with_room_for(depth, run_passes))
 }
 
 /// Compiles a module as far as `stage`, and describes it there.
-pub fn inspect(mut module: HloModule, stage: Stage, options: &CompileOptions) -> Result<String> {
+pub fn inspect(module: HloModule, stage: Stage, options: &CompileOptions) -> Result<String> {
     let depth = module.depth();
-    let describe = || {
-        let signature = Signature::of(&module);
-        match stage {
-            Stage::Signature => return Ok(signature.to_string()),
-            Stage::Hlo => return Ok(module.to_string()),
-            _ => {}
-        }
-        let target = jit::optimize(&mut module, &signature, options, None)?;
-        match stage {
-            Stage::Optimized => return Ok(module.to_string()),
-            Stage::Graph => return Ok(Graph(&module).to_string()),
-            _ => {}
-        }
-        let lowered = Lowered::new(&module, target, options, &mut Stopwatch::start())?;
-        match stage {
-            Stage::Plan => Ok(Listing(&lowered.plan, &module).to_string()),
-            Stage::Clif => Ok(lowered.program.ir_text()),
-            _ => lowered.program.assembly_text(),
-        }
+    let describe = || match stage {
+        Stage::Signature => Ok(Signature::of(&module).to_string()),
+        Stage::Hlo => Ok(module.to_string()),
+        Stage::Optimized => Ok(optimize(module, options)?.to_string()),
+        Stage::Graph => Ok(Graph(&optimize(module, options)?).to_string()),
+        _ => describe_lowered(module, stage, options),
     };
     catch_panic("compilation", || stack::with_room_for(depth, describe))
+}
+
+/// The module's own plan or code, and then that of each manual region.
+fn describe_lowered(
+    mut module: HloModule,
+    stage: Stage,
+    options: &CompileOptions,
+) -> Result<String> {
+    let (signature, regions) = (Signature::of(&module), regions::outline(&mut module)?);
+    let mut bodies = String::new();
+    for Outlined { target, body, .. } in &regions {
+        bodies += &format!("\n{target}:\n{}", describe_lowered(body.clone(), stage, options)?);
+    }
+    let options = &regions::with_compiled(regions, options)?;
+    let target = jit::optimize(&mut module, &signature, options, None)?;
+    let lowered = Lowered::new(&module, target, options, &mut Stopwatch::start())?;
+    let own = match stage {
+        Stage::Plan => Listing(&lowered.plan, &module).to_string(),
+        Stage::Clif => lowered.program.ir_text(),
+        _ => lowered.program.assembly_text()?,
+    };
+    Ok(own + &bodies)
 }
 
 #[cfg(test)]

@@ -1,9 +1,11 @@
 //! One execution on several devices: a thread for each, a transport, and a common fate.
 
-use std::sync::Arc;
-use std::thread::{self, ScopedJoinHandle};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread;
 use std::time::Duration;
 
+use hlojit_runtime::Workers;
 use hlojit_runtime::collective::{Aborted, SharedMemory, Transport};
 
 use super::RunOptions;
@@ -42,9 +44,8 @@ impl Topology {
                 Op::Collective(_) | Op::ReplicaId | Op::PartitionId => is_aware = true,
                 Op::CustomCall(call) if MANUAL_SHARDING.contains(&call.target.as_str()) => {
                     return Err(Error::unimplemented(format!(
-                        "the module has a shard_map or pmap that is not partitioned yet ({}). Run \
-                         the JAX program with XLA_FLAGS=\"--xla_force_host_platform_device_count=N \
-                         --xla_dump_to=DIR\", and use the *cpu_after_optimizations.txt of DIR",
+                        "the module has a shard_map or pmap that is not partitioned yet ({}), which \
+                         is not read from HLO. Use its StableHLO, from `lowered.as_text()` or `jax.export`",
                         call.target
                     )));
                 }
@@ -88,17 +89,11 @@ pub(crate) fn run_on_devices<T: Send>(
     let topology = program.common().topology;
     let transport = connect(topology.device_count(), options)?;
     let (stop, caller) = (CancellationToken::new(), thread::current());
-    let finish = |device: usize, outcome: Result<T>| {
-        let outcome = outcome.map_err(|error| error.context(format_args!("device {device}")));
-        if let Err(error) = &outcome {
-            transport.abort(Aborted(error.message().into()));
-        }
-        transport.leave(device);
-        caller.unpark();
-        outcome
-    };
     let options = &Vec::from_iter(options.iter().map(RunOptions::for_another_thread));
-    let run_device = |position: usize, device: usize| {
+    let outcomes = Vec::from_iter(options.iter().map(|_| Mutex::new(None)));
+    let running = AtomicUsize::new(options.len());
+    let run_device = |position: usize| {
+        let device = transport.local_devices().start + position;
         let membership = Membership {
             replica_id: (device / topology.partitions) as u32,
             partition_id: (device % topology.partitions) as u32,
@@ -106,35 +101,38 @@ pub(crate) fn run_on_devices<T: Send>(
         };
         let given = options[position].clone().with_membership(membership);
         let options = given.clone().with_cancellation(stop.clone());
-        finish(
-            device,
-            catch_panic("execution", || {
-                given.check(topology).and_then(|()| run(position, &options))
-            }),
-        )
+        let checked_run = || given.check(topology).and_then(|()| run(position, &options));
+        let outcome = catch_panic("execution", checked_run)
+            .map_err(|error| error.context(format_args!("device {device}")));
+        if let Err(error) = &outcome {
+            transport.abort(Aborted(error.message().into()));
+        }
+        *outcomes[position].lock().unwrap_or_else(PoisonError::into_inner) = Some(outcome);
+        transport.leave(device);
+        running.fetch_sub(1, Ordering::Relaxed);
+        caller.unpark();
     };
-    thread::scope(|scope| {
-        let start = |(position, device)| {
-            let builder = thread::Builder::new().name(format!("hlojit-device-{device}"));
-            let run_device = &run_device;
-            builder.spawn_scoped(scope, move || run_device(position, device)).map_err(|error| {
-                let message = format!("cannot start a thread: {error}");
-                finish(device, Err(Error::resource_exhausted(message)))
-            })
-        };
-        let threads: Vec<_> = transport.local_devices().enumerate().map(start).collect();
-        let is_done = || threads.iter().flatten().all(ScopedJoinHandle::is_finished);
-        let (cause, cancellation) = supervise(&*transport, options, &stop, is_done);
-        let join = |thread: ScopedJoinHandle<_>| {
-            thread.join().unwrap_or_else(|_| Err(Error::internal("a device's thread panicked")))
-        };
-        let outcomes: Vec<_> =
-            threads.into_iter().map(|t| t.map_or_else(|failed| failed, join)).collect();
-        let Some(Aborted(cause)) = cause else { return outcomes.into_iter().collect() };
-        // The transport keeps only a message. If that came from here, its error has the kind too.
-        let mut errors = outcomes.into_iter().filter_map(Result::err).chain(cancellation);
-        Err(errors.find(|e| e.message() == cause).unwrap_or_else(|| Error::invalid_argument(cause)))
-    })
+    let is_done = || running.load(Ordering::Relaxed) == 0;
+    let verdict = OnceLock::new();
+    let take_part = |member: usize, _: Workers<'_>| match member.checked_sub(1) {
+        Some(position) => run_device(position),
+        None => drop(verdict.set(supervise(&*transport, options, &stop, is_done))),
+    };
+    let flag = stop.flag();
+    if let Err(failure) = Workers::serial(flag).run_together(options.len() + 1, flag, &take_part) {
+        // No device has run, and those of other processes must not wait for them.
+        transport.abort(Aborted(failure.to_string()));
+        transport.local_devices().for_each(|device| transport.leave(device));
+        supervise(&*transport, options, &stop, || true);
+        return Err(failure.into());
+    }
+    let outcomes = outcomes.into_iter().filter_map(|outcome| outcome.into_inner().ok().flatten());
+    let Some((Some(Aborted(cause)), cancellation)) = verdict.into_inner() else {
+        return outcomes.collect();
+    };
+    // The transport keeps only a message. If that came from here, its error has the kind too.
+    let mut errors = outcomes.filter_map(Result::err).chain(cancellation);
+    Err(errors.find(|e| e.message() == cause).unwrap_or_else(|| Error::invalid_argument(cause)))
 }
 
 fn connect(count: usize, options: &[RunOptions]) -> Result<Arc<dyn Transport>> {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use crate::device::{ArrayView, TransferManager};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::formats::arrays::NamedArray;
-use crate::hlo::{Alias, HloModule, Instruction};
+use crate::hlo::{Alias, HloModule, Instruction, Sharding};
 use crate::shape::{ArrayShape, Shape, ShapeIndex};
 
 /// What a module takes and gives.
@@ -34,6 +34,7 @@ pub struct InputInfo {
     name: String,
     pub(super) instruction_name: String,
     shape: ArrayShape,
+    sharding: Option<Sharding>,
     parameter: usize,
     index: ShapeIndex,
     aliased_output: Option<usize>,
@@ -47,6 +48,7 @@ pub struct InputInfo {
 pub struct OutputInfo {
     name: String,
     memory_kind: Option<String>,
+    sharding: Option<Sharding>,
     shape: ArrayShape,
     index: ShapeIndex,
     aliased_input: Option<usize>,
@@ -76,6 +78,7 @@ impl Signature {
                     name: indexed(parameter_name(&entry[id]), &index),
                     instruction_name: indexed(entry[id].name(), &index),
                     shape: array.clone(),
+                    sharding: module.parameter_shardings.get(inputs.len()).cloned().flatten(),
                     parameter,
                     index,
                     aliased_output: None,
@@ -93,6 +96,7 @@ impl Signature {
                 name: given.cloned().unwrap_or_else(|| indexed("result", &index)),
                 shape: array.clone(),
                 index,
+                sharding: module.result_shardings.get(outputs.len()).cloned().flatten(),
                 aliased_input: None,
                 slot: next_slot(array),
             });
@@ -278,6 +282,11 @@ impl InputInfo {
         &self.shape
     }
 
+    /// Its sharding, if the array is a stack of shards: see [`HloModule::from_bytes_in_shards`].
+    pub fn sharding(&self) -> Option<&Sharding> {
+        self.sharding.as_ref()
+    }
+
     /// The number of the parameter that holds the array.
     pub fn parameter(&self) -> usize {
         self.parameter
@@ -314,6 +323,11 @@ impl OutputInfo {
     /// The array's shape, with its layout and bounds.
     pub fn shape(&self) -> &ArrayShape {
         &self.shape
+    }
+
+    /// Its sharding, if the array is a stack of shards: see [`HloModule::from_bytes_in_shards`].
+    pub fn sharding(&self) -> Option<&Sharding> {
+        self.sharding.as_ref()
     }
 
     /// The array's place in the result.

@@ -18,6 +18,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::hlo::HloModule;
 pub(crate) use assemble::set_entry_layouts;
 pub use proto::Snapshot;
+use stablehlo::Reading;
 pub use stablehlo::{STABLEHLO_VERSION, SymbolicParameter};
 
 /// The Ctrl-Z with which some Windows tools end a text.
@@ -26,7 +27,11 @@ const END_OF_FILE: u8 = 0x1a;
 impl HloModule {
     /// Reads and verifies a module's text, in HLO or in StableHLO.
     pub fn parse(text: &str) -> Result<Self> {
-        from_text(text, "<text>", &mut refuse_open_sizes)
+        from_text(
+            text,
+            "<text>",
+            &mut Reading { choose_dims: &mut refuse_open_sizes, is_in_shards: false },
+        )
     }
 
     /// Reads and verifies a module in any supported form. Errors begin with `source_name`.
@@ -55,10 +60,32 @@ impl HloModule {
         source_name: &str,
         mut choose_dims: impl FnMut(&[SymbolicParameter]) -> Result<Vec<Vec<usize>>>,
     ) -> Result<Self> {
+        Self::read(
+            bytes,
+            source_name,
+            &mut Reading { choose_dims: &mut choose_dims, is_in_shards: false },
+        )
+    }
+
+    /// Like [`Self::from_bytes`], for a caller that keeps arrays divided among devices.
+    ///
+    /// StableHLO over a mesh still runs once. But each array of its parameters and its result that the mesh
+    /// divides is the stack of its shards, and the [`Signature`](crate::Signature) has its
+    /// [`Sharding`](crate::Sharding). A result that is left open takes the sharding of the nearest
+    /// argument, constraint or manual region of its shape that it depends on, if there is one.
+    pub fn from_bytes_in_shards(bytes: &[u8], source_name: &str) -> Result<Self> {
+        Self::read(
+            bytes,
+            source_name,
+            &mut Reading { choose_dims: &mut refuse_open_sizes, is_in_shards: true },
+        )
+    }
+
+    fn read(bytes: &[u8], source_name: &str, reading: &mut Reading) -> Result<Self> {
         if !is_binary(bytes) {
-            return from_text(&encoding_rs::UTF_8.decode(bytes).0, source_name, &mut choose_dims);
+            return from_text(&encoding_rs::UTF_8.decode(bytes).0, source_name, reading);
         }
-        let module = stablehlo::from_binary(bytes, &mut choose_dims);
+        let module = stablehlo::from_binary(bytes, reading);
         let from_proto = || {
             Self::from_proto(bytes).map_err(|error| match bytes[0] {
                 proto::FIRST_FIELD => error,
@@ -79,10 +106,10 @@ impl HloModule {
     }
 }
 
-fn from_text(text: &str, source_name: &str, choose: stablehlo::ChooseDims) -> Result<HloModule> {
+fn from_text(text: &str, source_name: &str, reading: &mut Reading) -> Result<HloModule> {
     let text = text.strip_suffix(char::from(END_OF_FILE)).unwrap_or(text);
     if stablehlo::is_stablehlo(text) {
-        stablehlo::from_text(text, source_name, choose)
+        stablehlo::from_text(text, source_name, reading)
     } else {
         text::parse(text, source_name)
     }

@@ -20,7 +20,7 @@ pub(crate) const MAX_SHAPE_NODES: usize = 1 << 25;
 /// Replicas times partitions. The shared-memory transport has a slot for each pair.
 pub(crate) const MAX_DEVICES: usize = 2048;
 
-pub(super) fn check_device_counts(replicas: usize, partitions: usize) -> Result<()> {
+pub(crate) fn check_device_counts(replicas: usize, partitions: usize) -> Result<()> {
     let message = || format!("a module needs between 1 and {MAX_DEVICES} devices");
     match replicas.saturating_mul(partitions) {
         0 => Err(Error::invalid_argument(message())),

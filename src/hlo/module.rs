@@ -2,8 +2,10 @@
 
 use std::ops::{Index, IndexMut};
 
+use rustc_hash::FxHashMap;
+
 use super::limits::check_device_counts;
-use super::{Computation, Op};
+use super::{Computation, Op, Sharding};
 use crate::error::Result;
 use crate::shape::{ArrayShape, ShapeIndex};
 
@@ -49,6 +51,9 @@ pub struct HloModule {
     pub(crate) result_names: Vec<String>,
     /// Likewise, the kind of memory that the framework wants each in.
     pub(crate) result_memory_kinds: Vec<String>,
+    /// For each array of the parameters and of the result, its sharding if it is a stack of shards.
+    pub(crate) parameter_shardings: Vec<Option<Sharding>>,
+    pub(crate) result_shardings: Vec<Option<Sharding>>,
     pub(crate) replica_count: usize,
     pub(crate) partition_count: usize,
     /// Chosen when the module is compiled, unless it comes from a snapshot.
@@ -75,6 +80,8 @@ impl HloModule {
             buffer_donors: Vec::new(),
             result_names: Vec::new(),
             result_memory_kinds: Vec::new(),
+            parameter_shardings: Vec::new(),
+            result_shardings: Vec::new(),
             replica_count: 1,
             partition_count: 1,
             rng_seed: None,
@@ -126,11 +133,32 @@ impl HloModule {
         ComputationId::new(self.computations.len() - 1)
     }
 
+    /// Copies a computation of another module, with all that it calls.
+    pub(crate) fn import_computation(
+        &mut self,
+        other: &Self,
+        root: ComputationId,
+    ) -> ComputationId {
+        let mut copies = FxHashMap::default();
+        for id in other.post_order_from(root) {
+            let mut computation = other[id].clone();
+            for instruction in &mut computation.instructions {
+                instruction.op.callees_mut().for_each(|callee| *callee = copies[callee]);
+            }
+            copies.insert(id, self.add_computation(computation));
+        }
+        copies[&root]
+    }
+
     /// The computations that the entry reaches, each after those that it calls.
     pub(crate) fn post_order(&self) -> Vec<ComputationId> {
+        self.post_order_from(self.entry)
+    }
+
+    fn post_order_from(&self, root: ComputationId) -> Vec<ComputationId> {
         let mut order = Vec::new();
         let mut opened = vec![false; self.computations.len()];
-        let mut pending = vec![(self.entry, false)];
+        let mut pending = vec![(root, false)];
         while let Some((id, callees_done)) = pending.pop() {
             if callees_done {
                 order.push(id);

@@ -3,6 +3,7 @@
 mod block;
 mod cancellation;
 mod fork;
+mod gang;
 mod pool;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use block::{THREAD_BLOCK_BYTES, with_band_block};
 pub(crate) use block::{with_thread_block, with_thread_bytes};
-pub use cancellation::Cancellation;
+pub use cancellation::{Cancellation, ChildCancellation};
 pub use pool::{ThreadPool, default_thread_count};
 
 /// Why some chunks did not run to their end.
@@ -23,6 +24,8 @@ pub enum Interrupted {
     Cancelled,
     /// A chunk panicked with this message.
     Panicked(String),
+    /// The system would not start the threads for so many tasks that must run together.
+    NoThreads(usize),
 }
 
 /// The text of what `catch_unwind` caught.
@@ -31,11 +34,17 @@ pub fn panic_message(payload: &(dyn Any + Send)) -> &str {
     formatted.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
 }
 
+fn catch_task_panic(task: impl FnOnce()) -> Result<(), Interrupted> {
+    catch_unwind(AssertUnwindSafe(task))
+        .map_err(|payload| Interrupted::Panicked(panic_message(&*payload).to_owned()))
+}
+
 impl fmt::Display for Interrupted {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cancelled => formatter.write_str("cancelled"),
             Self::Panicked(message) => write!(formatter, "a task panicked: {message}"),
+            Self::NoThreads(count) => write!(formatter, "cannot start {count} threads"),
         }
     }
 }
@@ -83,8 +92,7 @@ impl<'a> Workers<'a> {
     pub fn run(&self, chunks: usize, task: &(dyn Fn(usize) + Sync)) -> Result<(), Interrupted> {
         let run_chunk = |chunk| {
             self.check()?;
-            catch_unwind(AssertUnwindSafe(|| task(chunk)))
-                .map_err(|payload| Interrupted::Panicked(panic_message(&*payload).to_owned()))
+            catch_task_panic(|| task(chunk))
         };
         let shared = self.pool.and_then(|pool| pool.try_run(chunks, &run_chunk));
         shared.unwrap_or_else(|| (0..chunks).try_for_each(run_chunk))

@@ -18,6 +18,8 @@ const STAY_AWAKE: Duration = Duration::from_micros(500);
 /// How many times a waiting thread spins before it offers its processor to others.
 const SPINS_PER_YIELD: u32 = 512;
 const MAX_THREADS: usize = 1024;
+/// How often the caller of a pool that does not stay awake looks at a job that is taking long.
+const NAP: Duration = Duration::from_micros(50);
 
 type Task<'a> = dyn Fn(usize) -> Result<(), Interrupted> + Sync + 'a;
 
@@ -42,6 +44,8 @@ struct Crew {
 struct Shared {
     lanes: Box<[Lane]>,
     stopping: AtomicBool,
+    /// Whether idle threads spin for a while, which pays only if each has a processor.
+    stays_awake: bool,
 }
 
 /// One thread's share of the job, on cache lines of its own.
@@ -66,9 +70,23 @@ struct Job<'a> {
 impl ThreadPool {
     /// A pool in which `threads` threads work, the caller included, so that 1 starts none.
     pub fn new(threads: usize) -> Self {
-        let lanes = (0..threads.clamp(1, MAX_THREADS)).map(|_| Lane::default()).collect();
-        let shared = Arc::new(Shared { lanes, stopping: AtomicBool::new(false) });
+        Self::with_habit(threads.min(MAX_THREADS), true)
+    }
+
+    pub(super) fn with_habit(threads: usize, stays_awake: bool) -> Self {
+        let lanes = (0..threads.max(1)).map(|_| Lane::default()).collect();
+        let shared = Arc::new(Shared { lanes, stopping: AtomicBool::new(false), stays_awake });
         Self { shared, crew: Mutex::new(None) }
+    }
+
+    pub(super) fn stays_awake(&self) -> bool {
+        self.shared.stays_awake
+    }
+
+    /// False in a child that was forked after the workers started.
+    pub(super) fn is_in_this_process(&self) -> bool {
+        let is_ours = |crew: &Crew| crew.fork_generation == fork::generation();
+        self.crew.try_lock().is_ok_and(|crew| crew.as_ref().is_none_or(is_ours))
     }
 
     /// The number of threads that work, the caller included.
@@ -78,12 +96,40 @@ impl ThreadPool {
 
     /// Runs every chunk, or returns `None` if the caller must run them alone. `task` never unwinds.
     pub(super) fn try_run(&self, chunks: usize, task: &Task) -> Option<Result<(), Interrupted>> {
-        if chunks < 2 || self.threads() < 2 || u32::try_from(chunks).is_err() {
+        self.run_on_at_least(1, chunks, task)
+    }
+
+    /// Runs every chunk at the same time, or returns `None` if there is not a thread for each. A thread
+    /// takes another's chunk only once it has finished its own, so chunks may wait for one another.
+    pub(super) fn try_run_together(
+        &self,
+        chunks: usize,
+        task: &Task,
+    ) -> Option<Result<(), Interrupted>> {
+        // After a failure a job skips its other chunks, which the rest may be waiting for.
+        let failure = OnceLock::new();
+        let run_chunk = |chunk| {
+            if let Err(error) = task(chunk) {
+                failure.get_or_init(|| error);
+            }
+            Ok(())
+        };
+        let outcome = self.run_on_at_least(chunks, chunks, &run_chunk)?;
+        Some(failure.into_inner().map_or(outcome, Err))
+    }
+
+    fn run_on_at_least(
+        &self,
+        threads: usize,
+        chunks: usize,
+        task: &Task,
+    ) -> Option<Result<(), Interrupted>> {
+        if chunks < 2 || self.threads() < threads.max(2) || u32::try_from(chunks).is_err() {
             return None;
         }
         let mut crew = self.crew.try_lock().ok()?;
         let crew = crew.get_or_insert_with(|| Crew::start(&self.shared));
-        if crew.fork_generation != fork::generation() {
+        if crew.fork_generation != fork::generation() || crew.handles.len() + 1 < threads {
             return None;
         }
 
@@ -104,8 +150,16 @@ impl ThreadPool {
         }
 
         let finished = job.drain(lanes, 0);
-        while !spin_until(|| job.unfinished.load(Acquire) == finished) {
-            thread::yield_now();
+        let is_done = || job.unfinished.load(Acquire) == finished;
+        if self.stays_awake() {
+            while !spin_until(is_done) {
+                thread::yield_now();
+            }
+        } else {
+            let start = Instant::now();
+            while !is_done() {
+                if start.elapsed() < STAY_AWAKE { thread::yield_now() } else { thread::sleep(NAP) }
+            }
         }
         Some(job.failure.into_inner().map_or(Ok(()), Err))
     }
@@ -166,11 +220,14 @@ impl Shared {
         let mut idle_since = None;
         // A range that others emptied before we saw it still shows that the pool is in use.
         let seen = lane.range.load(Relaxed);
-        while !spin_until(|| lane.has_work() || lane.range.load(Relaxed) != seen) {
+        let is_wanted = || lane.has_work() || lane.range.load(Relaxed) != seen;
+        while !(is_wanted() || self.stays_awake && spin_until(is_wanted)) {
             if self.stopping.load(Relaxed) {
                 return false;
             }
-            if idle_since.get_or_insert_with(Instant::now).elapsed() < STAY_AWAKE {
+            if self.stays_awake
+                && idle_since.get_or_insert_with(Instant::now).elapsed() < STAY_AWAKE
+            {
                 thread::yield_now();
                 continue;
             }

@@ -33,7 +33,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    pub(super) fn parse(raw: &[u8]) -> Self {
+    pub(crate) fn parse(raw: &[u8]) -> Self {
         Self { raw: raw.to_vec(), entries: dictionary::parse(raw) }
     }
 

@@ -17,8 +17,8 @@ use rustc_hash::FxHashMap;
 pub use attributes::{Attribute, Attributes};
 pub(crate) use builtin::precision_of;
 pub use frame::{CallFrame, CallSite, OperandView, ResultView};
-pub(crate) use resolved::ResolvedCall;
 use resolved::{Action, Arrays};
+pub(crate) use resolved::{CompiledCall, ResolvedCall};
 
 use crate::error::{Error, Result};
 use crate::hlo::CustomCall;
@@ -55,6 +55,7 @@ pub struct CustomCalls {
     functions: FxHashMap<String, Handler>,
     python_callbacks: FxHashMap<u64, Handler>,
     fallback: Option<Fallback>,
+    compiled: FxHashMap<String, Arc<dyn CompiledCall>>,
     has_warned: Arc<AtomicBool>,
 }
 
@@ -102,6 +103,10 @@ impl CustomCalls {
         self
     }
 
+    pub(crate) fn register_compiled(&mut self, target: String, call: impl CompiledCall + 'static) {
+        self.compiled.insert(target, Arc::new(call));
+    }
+
     /// Finds the target of `call`, and checks everything that it assumes about its buffers.
     pub(crate) fn resolve(
         &self,
@@ -122,6 +127,12 @@ impl CustomCalls {
 
     fn action(&self, site: &CallSite<'_>, arrays: &Arrays) -> Result<Action> {
         let calling = |handler| Action::Function { handler, attributes: site.attributes.clone() };
+        if let Some(compiled) = self.compiled.get(site.target) {
+            let (operands, results) = compiled.shapes();
+            builtin::check("operand", &arrays.operands, operands)?;
+            builtin::check("result", &arrays.results, results)?;
+            return Ok(Action::Compiled(compiled.clone()));
+        }
         if let Some(handler) = self.functions.get(site.target) {
             return Ok(calling(handler.clone()));
         }

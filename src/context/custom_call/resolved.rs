@@ -74,7 +74,21 @@ impl Arrays {
     }
 }
 
+/// A target that was compiled along with its module.
+pub(crate) trait CompiledCall: Send + Sync {
+    /// The row-major arrays that it takes, and those that it gives.
+    fn shapes(&self) -> (&[ArrayShape], &[ArrayShape]);
+
+    fn workspace_bytes(&self) -> usize;
+
+    /// # Safety
+    ///
+    /// That of [`ResolvedCall::run`], for arrays of these shapes.
+    unsafe fn run(&self, buffers: &[*mut u8], workspace: *mut u8, workers: &Workers) -> Result<()>;
+}
+
 pub(super) enum Action {
+    Compiled(Arc<dyn CompiledCall>),
     #[cfg(feature = "linalg")]
     Dense(hlojit_runtime::linalg::Plan),
     Sparse(SparseProduct),
@@ -106,6 +120,7 @@ impl ResolvedCall {
         match &self.action {
             #[cfg(feature = "linalg")]
             Action::Dense(plan) => plan.workspace_bytes(),
+            Action::Compiled(call) => call.workspace_bytes(),
             _ => 0,
         }
     }
@@ -119,7 +134,6 @@ impl ResolvedCall {
     /// initialized. `workspace` is valid for [`Self::workspace_bytes`]. The results and the
     /// workspace overlap nothing else.
     #[inline]
-    #[cfg_attr(not(feature = "linalg"), expect(unused_variables))]
     pub(crate) unsafe fn run(
         &self,
         buffers: &[*mut u8],
@@ -132,6 +146,8 @@ impl ResolvedCall {
             Action::Dense(plan) => unsafe { plan.run(buffers, workspace, workers)? },
             // SAFETY: resolution matched the shapes with the product's sizes.
             Action::Sparse(product) => unsafe { product.run(buffers) },
+            // SAFETY: resolution matched the shapes with the call's.
+            Action::Compiled(call) => unsafe { call.run(buffers, workspace, workers)? },
             Action::Function { handler, attributes } => {
                 // SAFETY: the contract is that of this function.
                 let outcome = unsafe { self.call(handler, attributes, buffers) };

@@ -135,6 +135,10 @@ impl<'a> Attribute<'a> {
         Self::Integer(is_set.into(), ElementType::Pred)
     }
 
+    pub(super) fn fields(entries: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
+        Self::Dictionary(Rc::new(Attributes(entries.into_iter().collect())))
+    }
+
     pub(super) fn as_str(&self) -> Option<&str> {
         if let Self::Text(bytes) = self { str::from_utf8(bytes).ok() } else { None }
     }

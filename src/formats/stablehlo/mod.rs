@@ -5,8 +5,10 @@
 mod bytecode;
 mod dense;
 mod export;
+mod gspmd;
 mod import;
 mod ir;
+mod shardings;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -51,9 +53,16 @@ impl SymbolicParameter {
 /// Gives the dimensions of every array parameter. It is asked only if some are open.
 pub(super) type ChooseDims<'a> = &'a mut dyn FnMut(&[SymbolicParameter]) -> Result<Vec<Vec<usize>>>;
 
-pub(super) fn from_text(text: &str, source_name: &str, choose: ChooseDims) -> Result<HloModule> {
+/// What the caller decides about a module's entry.
+pub(super) struct Reading<'a> {
+    pub(super) choose_dims: ChooseDims<'a>,
+    /// Whether it takes and gives stacks of shards, rather than whole arrays.
+    pub(super) is_in_shards: bool,
+}
+
+pub(super) fn from_text(text: &str, source_name: &str, reading: &mut Reading) -> Result<HloModule> {
     let scanner = Scanner::new(text, source_name);
-    import::module(&text::parse(text, scanner)?, None, choose).map_err(|(culprit, error)| {
+    import::module(&mut text::parse(text, scanner)?, None, reading).map_err(|(culprit, error)| {
         match culprit {
             Some(offset) => scanner.locate(offset, error),
             None => named(error, source_name),
@@ -62,9 +71,9 @@ pub(super) fn from_text(text: &str, source_name: &str, choose: ChooseDims) -> Re
 }
 
 /// `None` if the bytes are neither bytecode nor an export.
-pub(super) fn from_binary(bytes: &[u8], choose: ChooseDims) -> Option<Result<HloModule>> {
+pub(super) fn from_binary(bytes: &[u8], reading: &mut Reading) -> Option<Result<HloModule>> {
     let mut import = |bytes, calling| {
-        import::module(&bytecode::parse(bytes)?, calling, choose).map_err(|(_, error)| error)
+        import::module(&mut bytecode::parse(bytes)?, calling, reading).map_err(|(_, error)| error)
     };
     match bytes {
         _ if bytes.starts_with(bytecode::MAGIC) => Some(import(bytes, None)),

@@ -20,7 +20,7 @@ use self::subject::{Jit, Subject};
 use super::HloRunner;
 use crate::context::BackendKind;
 use crate::error::{Error, ErrorKind, Result};
-use crate::executable::{RunOptions, choose_rng_seed, compile};
+use crate::executable::{RunOptions, choose_rng_seed, compile, compile_regions};
 use crate::hlo::{Computation, ComputationId, HloModule, Instruction, InstructionId, Op};
 use crate::interpreter::Probe;
 use crate::literal::Literal;
@@ -74,11 +74,15 @@ impl HloRunner {
         // The interpreter itself takes its arguments on trust.
         let on_interpreter = compile_options.clone().with_backend(BackendKind::Interpreter);
         self.donated_inputs(&*compile(module.clone(), &on_interpreter)?, arguments, 0)?;
+        // Each side runs the manual regions its own way.
+        let on_jit = compile_options.clone().with_backend(BackendKind::Jit);
+        let on_jit = compile_regions(&mut module.clone(), &on_jit)?;
+        let on_interpreter = compile_regions(module, &on_interpreter)?;
         let oracle = Oracle {
-            options: compile_options,
+            options: &on_interpreter,
             token: options.cancellation().cloned().unwrap_or_default(),
         };
-        Checker { oracle, subject: &Jit::new(compile_options, options) }.check(module, arguments)
+        Checker { oracle, subject: &Jit::new(&on_jit, options) }.check(module, arguments)
     }
 }
 

@@ -1,7 +1,9 @@
 //! The error that one instruction is permitted, given exact operands.
 
 use crate::error::Result;
-use crate::hlo::{BinaryOp, Computation, Instruction, Intrinsic, LONGEST_NARROW_FOLD, Op, UnaryOp};
+use crate::hlo::{
+    BinaryOp, Computation, Instruction, Intrinsic, LONGEST_NARROW_FOLD, ManualRegion, Op, UnaryOp,
+};
 use crate::interpreter::evaluate_instruction;
 use crate::literal::{ArrayLiteral, Literal, NarrowFloat};
 use crate::shape::{ElementType, Shape};
@@ -89,6 +91,7 @@ fn accuracy(computations: &[Computation], op: &Op, is_complex: bool) -> Accuracy
         | Op::BatchNormInference(_)
         | Op::BatchNormTraining(_)
         | Op::BatchNormGrad(_) => Accuracy::Normwise,
+        _ if ManualRegion::is_called_by(op) => Accuracy::Normwise,
         _ => Accuracy::Exact,
     }
 }

@@ -81,7 +81,7 @@ fn sparse_product(arrays: &Arrays) -> Result<SparseProduct> {
 }
 
 /// Requires the expected types and dimensions, and layouts that put each element in the same place.
-fn check(role: &str, actual: &[ArrayShape], expected: &[ArrayShape]) -> Result<()> {
+pub(super) fn check(role: &str, actual: &[ArrayShape], expected: &[ArrayShape]) -> Result<()> {
     let (given, needed) = (actual.len(), expected.len());
     ensure!(given == needed, "expected {needed} {role} arrays, but got {given}");
     for (number, (actual, expected)) in actual.iter().zip(expected).enumerate() {

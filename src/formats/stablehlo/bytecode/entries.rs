@@ -173,6 +173,7 @@ impl<'a> Entries<'a> {
             |entries, dialect, reader| match dialect {
                 "vhlo" => entries.vhlo_attribute(reader),
                 "builtin" => entries.builtin_attribute(reader),
+                "sdy" => entries.shardy_attribute(reader),
                 _ => Ok(Attribute::Other),
             },
         )
@@ -194,7 +195,7 @@ impl<'a> Entries<'a> {
         self.type_at(reader.index()?)
     }
 
-    fn string(&self, reader: &mut Reader) -> Result<Attribute<'a>> {
+    pub(super) fn string(&self, reader: &mut Reader) -> Result<Attribute<'a>> {
         entry(&self.strings, reader.index()?).map(|&bytes| Attribute::Text(bytes.into()))
     }
 
@@ -208,7 +209,7 @@ impl<'a> Entries<'a> {
         }
     }
 
-    fn array(&mut self, reader: &mut Reader<'a>) -> Result<Attribute<'a>> {
+    pub(super) fn array(&mut self, reader: &mut Reader<'a>) -> Result<Attribute<'a>> {
         Ok(Attribute::Array(reader.list(|reader| self.attribute(reader))?.into()))
     }
 
@@ -283,7 +284,7 @@ impl<'a> Entries<'a> {
             }
             18 => integers(reader)?,
             code => match enum_cases(code) {
-                [] => Attribute::Other,
+                [] => self.vhlo_mesh_attribute(code, reader)?,
                 cases => Attribute::word(entry(cases, reader.index()?)?),
             },
         })

@@ -1,6 +1,7 @@
 //! Reads portable bytecode: MLIR's container, with operations of the `vhlo` dialect.
 
 mod entries;
+mod meshes;
 mod properties;
 mod reader;
 
@@ -274,10 +275,14 @@ fn describe<'a>(dialect: &str, name: &'a str) -> Result<(&'a str, &'static str)>
             }
         },
         ("builtin", _) => (name, ""),
-        ("sdy", "mesh") => ("sdy.mesh", ""),
-        ("sdy", "sharding_constraint" | "reshard" | "propagation_barrier") => ("sdy.reshard", ""),
+        ("sdy", "mesh") => ("sdy.mesh", "mesh sym_name"),
+        ("sdy", "sharding_constraint" | "reshard") => ("sdy.reshard", "sharding"),
+        ("sdy", "propagation_barrier") => ("sdy.propagation_barrier", ""),
+        ("sdy", "return") => ("return", ""),
         ("sdy", "sharding_group") => ("sdy.sharding_group", ""),
-        ("sdy", "manual_computation") => return Err(super::import::manual_sharding()),
+        ("sdy", "manual_computation") => {
+            ("sdy.manual_computation", "in_shardings manual_axes out_shardings")
+        }
         _ => {
             return Err(Error::unimplemented(format!(
                 "`{dialect}.{name}` cannot be read from bytecode; write a portable artifact, or text"

@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use super::operations::converted;
-use super::{Bindings, Importer, Values, exactly, manual_sharding, special, windows};
+use super::{Bindings, Importer, Place, Values, exactly, special, windows};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::stablehlo::ir::{Attribute, Attributes, Operation, Region, ValueId};
 use crate::hlo::limits::Depth;
@@ -16,7 +16,7 @@ use crate::shape::Shape;
 
 /// The values that some regions use from around them.
 #[derive(Default)]
-struct Captures<'b> {
+pub(super) struct Captures<'b> {
     constants: Vec<(ValueId, Literal)>,
     ids: Vec<ValueId>,
     values: Vec<Value<'b>>,
@@ -42,7 +42,7 @@ impl<'b, 'a> Importer<'b, 'a> {
             "async_start" => self.started(operation, operands, bindings),
             "while" => self.while_loop(operation, operands, bindings),
             "if" | "case" => self.conditional(operation, exactly::<1>(operands)?[0], bindings),
-            "sdy.manual_computation" => Err(manual_sharding()),
+            "sdy.manual_computation" => self.manual_region(operation, operands),
             "custom_call" => {
                 let names = attributes
                     .array("called_computations")
@@ -150,7 +150,7 @@ impl<'b, 'a> Importer<'b, 'a> {
         Ok(captures)
     }
 
-    fn as_constant(&mut self, value: Value<'b>) -> Result<Option<Literal>> {
+    pub(super) fn as_constant(&mut self, value: Value<'b>) -> Result<Option<Literal>> {
         if let Some(literal) = value.inspect(|all, id| all[id.index()].as_constant().cloned())? {
             return Ok(Some(literal.into()));
         }
@@ -164,7 +164,7 @@ impl<'b, 'a> Importer<'b, 'a> {
     }
 
     /// Builds a computation, in which `body` is given the parameters and the captured constants.
-    fn computation(
+    pub(super) fn computation(
         &mut self,
         name: &str,
         parameters: &[Shape],
@@ -173,14 +173,17 @@ impl<'b, 'a> Importer<'b, 'a> {
     ) -> Result<Function<'b>> {
         let builder = self.builder;
         builder.open();
-        let outer_folder = std::mem::take(&mut self.folder);
+        let (outer_folder, outer_place) = (std::mem::take(&mut self.folder), self.place);
+        if outer_place == Place::Entry {
+            self.place = Place::Inner;
+        }
         let parameters = Values::from_iter(
             parameters.iter().map(|shape| builder.parameter("argument", shape.clone())),
         );
         let constants =
             captures.constants.iter().map(|(id, literal)| (*id, builder.constant(literal.clone())));
         let root = body(self, &parameters, &mut constants.collect())?;
-        self.folder = outer_folder;
+        (self.folder, self.place) = (outer_folder, outer_place);
         Ok(builder.close(name, root))
     }
 

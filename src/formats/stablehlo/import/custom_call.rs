@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::operations::rng_algorithm;
-use super::{Importer, Values, exactly, manual_sharding, special, windows};
+use super::placement::stated_sharding;
+use super::{Importer, Values, exactly, special, windows};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::stablehlo::ir::{Attribute, Attributes, Operation, Type, narrowed};
 use crate::hlo::{ComputationId, CustomCall, Op, Value};
@@ -29,11 +30,16 @@ impl<'b, 'a> Importer<'b, 'a> {
             ("shape_assertion", _) => {
                 return self.assert_shapes(a, operands).map(|()| Values::new());
             }
+            ("Sharding", _) if operands.len() == 1 => {
+                self.constrained(operands[0], stated_sharding(a))?
+            }
             ("Sharding" | "xla.sdy.FuncResultSharding" | "annotate_device_placement", _) => {
                 return Ok(operands.into());
             }
             ("SPMDFullToShardShape" | "SPMDShardToFullShape" | "xla.sdy.GlobalToLocalShape", _) => {
-                return Err(manual_sharding());
+                return Err(Error::unimplemented(
+                    "a manual region must be one call between GSPMD's annotations, or an `sdy.manual_computation`",
+                ));
             }
             ("mhlo.topk" | "mhlo.erf" | "mhlo.tan", _) => {
                 let name = if target == "mhlo.topk" { "top_k" } else { &target["mhlo.".len()..] };

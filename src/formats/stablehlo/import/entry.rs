@@ -2,23 +2,28 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Bindings, Folder, Importer, Values, origin};
+use super::placement::stated_sharding;
+use super::{Bindings, Folder, Importer, Place, Values, origin};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::assemble::set_entry_layouts;
 use crate::formats::stablehlo::export::Calling;
 use crate::formats::stablehlo::ir::{
     Attribute, Attributes, Location, Operation, Region, Type, ValueId,
 };
-use crate::formats::stablehlo::{ChooseDims, SymbolicParameter};
-use crate::hlo::{Alias, Builder, HloModule, verify};
-use crate::shape::Shape;
+use crate::formats::stablehlo::shardings::Meshes;
+use crate::formats::stablehlo::{ChooseDims, Reading, SymbolicParameter, gspmd};
+use crate::hlo::limits::check_device_counts;
+use crate::hlo::{Alias, Builder, HloModule, Sharding, verify};
+use crate::shape::{ArrayShape, Shape};
 
 /// An error comes with the offset of the operation at fault, if one is.
 pub(in crate::formats::stablehlo) fn module(
-    top: &[Operation],
+    top: &mut [Operation],
     calling: Option<Calling>,
-    choose: ChooseDims,
+    reading: &mut Reading,
 ) -> Result<HloModule, (Option<usize>, Error)> {
+    let has_gspmd_regions = gspmd::find_manual_regions(top);
+    let top = &*top;
     let no_attributes = Attributes::default();
     let (attributes, operations) = match top {
         [Operation { name: "module", attributes, regions, .. }] if regions.len() == 1 => {
@@ -31,6 +36,12 @@ pub(in crate::formats::stablehlo) fn module(
     let bodies = functions
         .iter()
         .filter_map(|f| Some((f.attributes.text("sym_name").ok()?, f.regions.first()?)));
+    let partitions = attributes.number_or("mhlo.num_partitions", 1);
+    let partitions = partitions.and_then(|count| check_device_counts(1, count).map(|()| count));
+    let meshes = Meshes::of(operations, partitions.map_err(|error| (None, error))?);
+    let is_over_mesh =
+        has_gspmd_regions || !meshes.is_empty() || functions.iter().any(has_shardings);
+    let is_in_shards = reading.is_in_shards && is_over_mesh && meshes.devices > 1;
     let mut importer = Importer {
         builder: &builder,
         functions: FxHashMap::from_iter(bodies),
@@ -38,14 +49,18 @@ pub(in crate::formats::stablehlo) fn module(
         depth: Default::default(),
         size: 0,
         is_collective: false,
+        meshes,
+        is_over_mesh,
+        place: Place::Entry,
+        placements: is_in_shards.then(Default::default),
         culprit: None,
     };
     let imported = main(&functions).and_then(|main| {
-        let mut module = importer.entry(main, calling, choose)?;
+        let mut module = importer.entry(main, calling, reading.choose_dims)?;
         module.replica_count = attributes.number_or("mhlo.num_replicas", 1)?;
         // A program that only has sharding annotations computes the same on one device.
         if importer.is_collective {
-            module.partition_count = attributes.number_or("mhlo.num_partitions", 1)?;
+            module.partition_count = importer.meshes.devices;
         }
         if !(module.aliases.is_empty() && module.buffer_donors.is_empty())
             || (module.replica_count, module.partition_count) != (1, 1)
@@ -55,6 +70,15 @@ pub(in crate::formats::stablehlo) fn module(
         Ok(module)
     });
     imported.map_err(|error| (importer.culprit, error))
+}
+
+fn has_shardings(function: &&Operation) -> bool {
+    let lists = ["arg_attrs", "res_attrs"].map(|key| function.attributes.array(key));
+    lists
+        .into_iter()
+        .flatten()
+        .filter_map(Attribute::as_dictionary)
+        .any(|a| stated_sharding(a).is_some())
 }
 
 /// `@main`, or else the only public function.
@@ -120,41 +144,62 @@ impl<'b, 'a> Importer<'b, 'a> {
             parameters = with_dropped(parameters, dropped)?;
         }
         let shapes = specialized(&parameters, choose)?;
+        let (mut parameter_shapes, mut parameter_shardings) = (Vec::new(), Vec::new());
         for (number, (parameter, shape)) in parameters.iter().zip(&shapes).enumerate() {
-            let value = self.builder.parameter_from(
-                origin(&parameter.name(number), &parameter.location),
-                shape.clone(),
-            );
+            let sharding = self.boundary_sharding(shape, parameter.attributes)?;
+            let stack = sharding.clone().filter(is_divided);
+            let laid_out = with_layout_mode(shape.clone(), parameter.attributes)?;
+            let laid_out = stacked(laid_out, stack.as_ref())?;
+            let name = origin(&parameter.name(number), &parameter.location);
+            let mut value = self.builder.parameter_from(name, laid_out.with_default_layout());
+            if let Some(stack) = &stack {
+                value = stack.unstack(self.builder, value)?;
+            }
+            if let Some(sharding) = sharding {
+                value = self.placed(value, sharding)?;
+            }
             arguments.extend(parameter.is_passed_to_main.then_some(value));
+            parameter_shardings.extend(shape.leaves().map(|_| stack.clone()));
+            parameter_shapes.push(laid_out);
         }
-        let results = self.operations(body, &arguments, &mut Bindings::default())?;
-        let result_shapes =
-            results.iter().map(|result| result.shape()).collect::<Result<Vec<_>>>()?;
-        let mut module = self.builder.build(self.packed(&results))?;
+        let mut results = self.operations(body, &arguments, &mut Bindings::default())?;
 
         let result_attributes = main.attributes.array("res_attrs");
-        let mut laid_out_results = Vec::new();
-        for (number, shape) in result_shapes.iter().enumerate() {
-            let attributes = result_attributes.get(number).and_then(Attribute::as_dictionary);
+        let attributes_of =
+            |number| result_attributes.get(number).and_then(Attribute::as_dictionary);
+        let (mut result_shapes, mut result_shardings) = (Vec::new(), Vec::new());
+        for (number, result) in results.iter().enumerate() {
+            let shape = result.shape()?.with_default_layout();
+            result_shardings.push(self.boundary_sharding(&shape, attributes_of(number))?);
+            result_shapes.push(with_layout_mode(shape, attributes_of(number))?);
+        }
+        self.place_results(&results, &mut result_shardings)?;
+        for (number, sharding) in result_shardings.iter_mut().enumerate() {
+            *sharding = sharding.take().filter(is_divided);
+            if let Some(sharding) = sharding {
+                results[number] = sharding.stack(self.builder, results[number])?;
+                result_shapes[number] = stacked(result_shapes[number].clone(), Some(sharding))?;
+            }
+        }
+        let mut module = self.builder.build(self.packed(&results))?;
+
+        module.parameter_shardings = parameter_shardings;
+        for (number, (shape, sharding)) in result_shapes.iter().zip(result_shardings).enumerate() {
             let for_each_array = |key| {
-                let text = attributes.and_then(|a| a.text(key).ok());
+                let text = attributes_of(number).and_then(|a| a.text(key).ok());
                 let text = text.filter(|_| shape.as_array().is_some()).unwrap_or_default();
                 shape.leaves().map(move |_| text.to_owned())
             };
             module.result_names.extend(for_each_array("jax.result_info"));
             module.result_memory_kinds.extend(for_each_array("mhlo.memory_kind"));
-            laid_out_results.push(with_layout_mode(shape.with_default_layout(), attributes)?);
+            module.result_shardings.extend(shape.leaves().map(|_| sharding.clone()));
         }
-        let result = match &laid_out_results[..] {
+        let result = match &result_shapes[..] {
             [only] => only.clone(),
-            _ => Shape::tuple(laid_out_results),
+            _ => Shape::tuple(result_shapes),
         };
-        let mut laid_out_parameters = Vec::new();
-        for (parameter, shape) in parameters.iter().zip(&shapes) {
-            laid_out_parameters.push(with_layout_mode(shape.clone(), parameter.attributes)?);
-        }
         let entry = module.entry;
-        set_entry_layouts(&mut module[entry], &laid_out_parameters, &result)?;
+        set_entry_layouts(&mut module[entry], &parameter_shapes, &result)?;
         for (number, (parameter, shape)) in parameters.iter().zip(&shapes).enumerate() {
             let (Some(attributes), Shape::Array(_)) = (parameter.attributes, shape) else {
                 continue;
@@ -174,6 +219,19 @@ impl<'b, 'a> Importer<'b, 'a> {
         }
         Ok(module)
     }
+}
+
+fn is_divided(sharding: &Sharding) -> bool {
+    sharding.shard_count() > 1
+}
+
+/// The shape of an array's stack of shards, each of which has the array's layout.
+fn stacked(shape: Shape, sharding: Option<&Sharding>) -> Result<Shape> {
+    let (Shape::Array(array), Some(sharding)) = (&shape, sharding) else { return Ok(shape) };
+    let order = Vec::from_iter(array.minor_to_major().into_iter().map(|d| d + 1).chain([0]));
+    Ok(ArrayShape::new(array.element_type(), &sharding.stack_dims(array)?)
+        .with_layout(&order)?
+        .into())
 }
 
 /// Gives an array the order of dimensions in its `mhlo.layout_mode`, which is `default`, `auto` or

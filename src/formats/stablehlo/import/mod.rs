@@ -7,7 +7,9 @@ mod control;
 mod custom_call;
 mod entry;
 mod fold;
+mod manual;
 mod operations;
+mod placement;
 mod polynomials;
 mod products;
 mod special;
@@ -19,11 +21,13 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::ir::{Location, Operation, Region, ValueId};
+use super::shardings::Meshes;
 use crate::error::{Error, Result, bail, ensure};
 use crate::hlo::limits::Depth;
 use crate::hlo::{Builder, Origin, Value, stack};
 pub(super) use entry::module;
 use fold::Folder;
+use placement::Placements;
 
 /// The operations and operands of a module, once its calls are inlined.
 const MAX_INLINED_SIZE: usize = 1 << 23;
@@ -33,12 +37,13 @@ type Values<'b> = SmallVec<[Value<'b>; 2]>;
 /// What the values of one call of a function stand for.
 type Bindings<'b> = FxHashMap<ValueId, Value<'b>>;
 
-pub(super) fn manual_sharding() -> Error {
-    Error::unimplemented(
-        "a `shard_map` or `pmap` must be partitioned first. Run the JAX program with \
-         XLA_FLAGS=\"--xla_force_host_platform_device_count=N --xla_dump_to=DIR\", and use the \
-         *cpu_after_optimizations.txt of DIR with `--partitions`",
-    )
+/// What the computation that is being built is part of.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Entry,
+    /// A loop, a branch or a reducer, outside every manual region.
+    Inner,
+    Region,
 }
 
 struct Importer<'b, 'a> {
@@ -50,6 +55,12 @@ struct Importer<'b, 'a> {
     size: usize,
     /// Whether the module tells its devices apart.
     is_collective: bool,
+    meshes: Meshes<'b, 'a>,
+    /// Whether the module has shardings, and so runs once for all of its devices.
+    is_over_mesh: bool,
+    place: Place,
+    /// Present if the entry takes and gives stacks of shards.
+    placements: Option<Placements>,
     /// The offset of the operation that failed.
     culprit: Option<usize>,
 }

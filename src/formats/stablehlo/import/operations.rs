@@ -3,7 +3,7 @@
 use super::{Importer, Values, exactly, special, windows};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::assemble::plain_op;
-use crate::formats::stablehlo::ir::{Attribute, Attributes, Operation, Type, narrowed};
+use crate::formats::stablehlo::ir::{Attributes, Operation, Type, narrowed};
 use crate::hlo::*;
 use crate::shape::{ArrayShape, Dims, ElementType, Shape};
 
@@ -78,11 +78,11 @@ impl<'b, 'a> Importer<'b, 'a> {
             })
         };
         let tuple = match name {
-            "unrealized_conversion_cast"
-            | "sdy.sharding_constraint"
-            | "sdy.reshard"
-            | "sdy.propagation_barrier" => {
-                return Ok(operands.into());
+            "unrealized_conversion_cast" | "sdy.propagation_barrier" => return Ok(operands.into()),
+            "sdy.sharding_constraint" | "sdy.reshard" => {
+                let constrained =
+                    self.constrained(exactly::<1>(operands)?[0], a.get("sharding"))?;
+                return Ok(Self::unpacked(constrained, 1));
             }
             "sdy.sharding_group" => return Ok(Values::new()),
             "optimization_barrier" => {
@@ -316,7 +316,7 @@ impl<'b, 'a> Importer<'b, 'a> {
             }
             name => plain_op(name).ok_or_else(unsupported)?,
         };
-        self.is_collective |= op == Op::PartitionId;
+        self.is_collective |= op == Op::PartitionId && !self.is_over_mesh;
         Ok(builder.add(op, operands, result.element_type().ok().map(Shape::scalar).as_ref()))
     }
 
@@ -404,33 +404,22 @@ impl<'b, 'a> Importer<'b, 'a> {
         operation: &Operation<'a>,
         operands: &[Value<'b>],
     ) -> Result<Values<'b>> {
-        self.is_collective = true;
-        let mut replica_groups = Vec::new();
-        if !matches!(kind, CollectiveKind::Permute { .. }) {
-            if matches!(a.get("replica_groups"), Some(Attribute::Other)) {
-                return Err(Error::unimplemented(
-                    "replica groups must be lists, not a mesh's axes",
-                ));
-            }
-            // Short groups are padded with -1.
-            let (width, ids) =
-                (a.dense("replica_groups")?.shape.dims().last(), a.integers("replica_groups")?);
-            let rows = ids.chunks(width.copied().unwrap_or(1).max(1));
-            replica_groups.extend(
-                rows.map(|row| row.iter().filter_map(|&id| usize::try_from(id).ok()).collect()),
-            );
-        }
+        let replica_groups = match kind {
+            CollectiveKind::Permute { .. } => Vec::new(),
+            _ => self.replica_groups(operation)?,
+        };
         let (operands, roots) = match operands.split_last() {
             Some((&roots, data)) if kind.has_dynamic_root() => (data, Some(roots)),
             _ => (operands, None),
         };
         let channel_id = Some(a.number_or("channel_id", 0)?).filter(|&id| id > 0);
-        let collective = Collective {
+        let mut collective = Collective {
             kind,
             replica_groups,
             channel_id,
             use_global_device_ids: a.flag("use_global_device_ids"),
         };
+        self.place_collective(&mut collective)?;
         let results = operands.iter().enumerate().map(|(index, &operand)| {
             let declared = operation.result_type(index).and_then(Type::shape).ok();
             // A reducer may work in a wider type than the array has.

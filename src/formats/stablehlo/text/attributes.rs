@@ -156,6 +156,9 @@ impl<'a> Parser<'a> {
         let offset = self.scanner.offset();
         self.scanner.expect(b'#')?;
         let name = self.scanner.word(&VALUE_NAME);
+        if let Some(attribute) = self.shardy_attribute(name)? {
+            return Ok(attribute);
+        }
         match name.strip_prefix("stablehlo").or(name.strip_prefix("chlo")) {
             Some("") => {
                 self.scanner.expect(b'<')?;
@@ -178,7 +181,11 @@ impl<'a> Parser<'a> {
                 | ".gather"
                 | ".scatter"
                 | ".channel_handle"
-                | ".output_operand_alias",
+                | ".output_operand_alias"
+                | ".replica_group_mesh_axes"
+                | ".axis_ref"
+                | ".mesh"
+                | ".mesh_axis",
             ) => {
                 return Ok(Attribute::Dictionary(self.entries(b"<>")?.into()));
             }

@@ -2,6 +2,7 @@
 
 mod attributes;
 mod pretty;
+mod shardy;
 mod types;
 
 use rustc_hash::FxHashMap;
@@ -196,6 +197,7 @@ impl<'a> Parser<'a> {
         let name = if is_generic { self.scanner.raw_string()? } else { self.scanner.word(&WORD) };
         operation.name = match name.split_once('.') {
             Some(("stablehlo" | "func" | "builtin", name)) => name,
+            Some(("sdy", "return")) => "return",
             _ if name.is_empty() => return Err(self.scanner.expected("an operation")),
             _ => name,
         };

@@ -45,15 +45,12 @@ impl<'a> Parser<'a> {
             "chlo.scan" => self.scan(operation),
             "constant" | "chlo.constant" => self.constant(operation),
             "sdy.mesh" => {
-                self.string_or_symbol()?;
+                operation.attributes.0.push(("sym_name", self.string_or_symbol()?));
                 self.scanner.expect(b'=')?;
-                self.attribute()?;
+                operation.attributes.0.push(("mesh", self.mesh()?));
                 self.optional_attributes(operation)
             }
-            "sdy.manual_computation" => {
-                let error = crate::formats::stablehlo::import::manual_sharding();
-                Err(self.scanner.locate(operation.offset, error))
-            }
+            "sdy.manual_computation" => self.manual_computation(operation),
             _ => self.ordinary(operation),
         }
     }
@@ -92,6 +89,9 @@ impl<'a> Parser<'a> {
                         .attributes
                         .0
                         .extend(index.map(|index| ("index", Attribute::integer(index))));
+                }
+                b'<' if matches!(operation.name, "sdy.sharding_constraint" | "sdy.reshard") => {
+                    operation.attributes.0.push(("sharding", self.sharding()?));
                 }
                 b'<' => self.skip_angles()?,
                 _ => match self.scanner.word(&WORD) {
