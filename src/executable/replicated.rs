@@ -44,8 +44,9 @@ impl Topology {
                 Op::Collective(_) | Op::ReplicaId | Op::PartitionId => is_aware = true,
                 Op::CustomCall(call) if MANUAL_SHARDING.contains(&call.target.as_str()) => {
                     return Err(Error::unimplemented(format!(
-                        "the module has a shard_map or pmap that is not partitioned yet ({}), which \
-                         is not read from HLO. Use its StableHLO, from `lowered.as_text()` or `jax.export`",
+                        "the module has a shard_map or pmap that is not partitioned ({}), which is not \
+                         read from HLO. Use its StableHLO, from `lowered.as_text()` or `jax.export`, or \
+                         the *cpu_after_optimizations.txt that XLA's --xla_dump_to writes",
                         call.target
                     )));
                 }

@@ -124,12 +124,12 @@ impl Mesh {
         for axis in axes {
             let fields = dictionary(axis)?;
             let name = fields.text("name")?;
-            if only.is_some_and(|only| !only.iter().any(|listed| listed.as_str() == Some(name))) {
-                continue;
-            }
             let Some(axis) = self.names.iter().position(|known| known == name) else {
                 bail!("the mesh has no axis `{name}`")
             };
+            if only.is_some_and(|only| !only.iter().any(|listed| listed.as_str() == Some(name))) {
+                continue;
+            }
             let factor = match fields.get("pre_size") {
                 Some(_) => Some((fields.number("pre_size")?, fields.number("size")?)),
                 None => None,

@@ -128,13 +128,9 @@ fn refusals_name_their_cause() {
         ))
         .contains("elided")
     );
-    assert!(
-        refusal(&function("tensor<f32>", "%y = sdy.manual_computation(%x)"))
-            .contains("--partitions")
-    );
-    let generic =
-        r#""sdy.manual_computation"(%x) ({ "sdy.return"() : () -> () }) : (tensor<f32>) -> ()"#;
-    assert!(refusal(&function("tensor<f32>", generic)).contains("--partitions"));
+    let lone_marker =
+        "%y = stablehlo.custom_call @SPMDFullToShardShape(%x) : (tensor<f32>) -> tensor<f32>";
+    assert!(refusal(&function("tensor<f32>", lone_marker)).contains("must be one call"));
     assert!(refusal("module {}").contains("no function `@main`"));
 }
 

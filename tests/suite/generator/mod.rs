@@ -27,6 +27,7 @@ mod operands;
 mod products;
 mod program;
 mod reductions;
+mod regions;
 mod shrink;
 mod value;
 
@@ -53,7 +54,7 @@ const DEVICES: [(usize, [usize; 2]); 5] =
 /// Adds instructions, and returns a value for later steps unless it found no way to.
 type Step = fn(&mut Builder) -> Option<Value>;
 
-const STEPS: [(usize, Step); 46] = [
+const STEPS: [(usize, Step); 47] = [
     (28, |b| b.binary()),
     (8, |b| b.unary()),
     (6, |b| b.with_constants()),
@@ -97,6 +98,7 @@ const STEPS: [(usize, Step); 46] = [
     (11, |b| b.while_loop()),
     (5, |b| b.conditional()),
     (3, |b| b.call()),
+    (4, |b| b.manual_region()),
     (2, |b| b.barrier()),
     (6, |b| if b.choose.one_in(3) { b.softmax() } else { b.one_value() }),
     (3, |b| b.dynamic_size()),

@@ -4,6 +4,7 @@ mod collectives;
 mod command;
 mod failures;
 mod generated;
+mod regions;
 mod runner;
 mod stablehlo;
 

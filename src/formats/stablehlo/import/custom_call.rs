@@ -46,6 +46,10 @@ impl<'b, 'a> Importer<'b, 'a> {
                 let expanded = special::chlo(name, operands, config.unwrap_or(a));
                 return expanded.unwrap_or_else(|| Err(super::operations::unsupported()));
             }
+            // Its rules are for a partitioner. On whole arrays it is the function that they divide.
+            ("CustomSPMDPartitioning", &[computation]) => {
+                self.builder.add(Op::Call { computation }, operands, None)
+            }
             ("stablehlo.dynamic_top_k", _) => {
                 let [operand, k] = exactly(operands)?;
                 operand.top_k(self.known_size(k)?, true)
