@@ -143,7 +143,7 @@ impl<T> Listed<T> {
 
 /// A list for the caller, its owner and the owner's deleter.
 #[repr(C)]
-pub struct Owned(Lent<u8>, *mut String, extern "C" fn(Option<Box<String>>));
+pub struct Owned(Lent<u8>, *mut Vec<u8>, extern "C" fn(Option<Box<Vec<u8>>>));
 
 impl Owned {
     /// Of any type of element. jaxlib calls the deleter even so.
@@ -151,13 +151,13 @@ impl Owned {
         Self(Lent(ptr::dangling::<u64>().cast(), 0), ptr::null_mut(), Self::delete)
     }
 
-    pub fn text(contents: &str) -> Self {
-        let owner = Box::new(contents.to_owned());
-        Self(text(&owner), Box::into_raw(owner), Self::delete)
+    pub fn new(contents: impl Into<Vec<u8>>) -> Self {
+        let owner = Box::new(contents.into());
+        Self(Lent::new(&owner), Box::into_raw(owner), Self::delete)
     }
 
     #[expect(clippy::box_collection, reason = "the caller holds a thin pointer")]
-    extern "C" fn delete(_: Option<Box<String>>) {}
+    extern "C" fn delete(_: Option<Box<Vec<u8>>>) {}
 }
 
 /// `PJRT_NamedValue`: an option or an attribute.

@@ -42,13 +42,19 @@ pub enum Storage {
         view: ShapedBuffer<'static>,
         _loan: Loan,
     },
+    /// One entry along the leading dimension of another array.
+    Shard {
+        view: ShapedBuffer<'static>,
+        stack: Contents,
+        number: usize,
+    },
 }
 
 impl Storage {
     pub fn as_shaped_buffer(&self) -> &ShapedBuffer<'_> {
         match self {
             Self::Owned(buffer) => buffer.as_shaped_buffer(),
-            Self::Viewed { view, .. } => view,
+            Self::Viewed { view, .. } | Self::Shard { view, .. } => view,
         }
     }
 }
@@ -86,14 +92,16 @@ struct State {
     contents: Option<Contents>,
     /// One for each view from outside, such as a NumPy array.
     external_references: Vec<Contents>,
+    /// Whether a caller knows the address of the contents, which must then stay there.
+    is_pinned: bool,
 }
 
 pub const DELETED: &str = "the buffer was deleted or donated";
 
 impl Buffer {
-    /// Without storage, the buffer is born deleted.
-    pub fn new(description: Arc<Description>, storage: Option<Storage>) -> Self {
-        let state = State { contents: storage.map(Arc::new), external_references: Vec::new() };
+    /// Without contents, the buffer is born deleted.
+    pub fn new(description: Arc<Description>, contents: Option<Contents>) -> Self {
+        let state = State { contents, external_references: Vec::new(), is_pinned: false };
         Self { description, state: Mutex::new(state) }
     }
 
@@ -119,8 +127,23 @@ impl Buffer {
         self.state().contents = Some(contents);
     }
 
+    /// Keeps the same elements in another place, unless someone relies on the old one.
+    pub fn move_contents(&self, from: &Contents, to: &Contents) {
+        let mut state = self.state();
+        let is_unchanged = state.contents.as_ref().is_some_and(|held| Arc::ptr_eq(held, from));
+        if is_unchanged && !state.is_pinned && !matches!(**from, Storage::Viewed { .. }) {
+            state.contents = Some(to.clone());
+        }
+    }
+
+    /// The contents, which then stay where they are.
+    fn pinned_contents(&self) -> Result<Contents> {
+        self.state().is_pinned = true;
+        self.contents()
+    }
+
     pub fn add_external_reference(&self) -> Result<()> {
-        let contents = self.contents()?;
+        let contents = self.pinned_contents()?;
         self.state().external_references.push(contents);
         Ok(())
     }
@@ -131,7 +154,7 @@ impl Buffer {
     }
 
     pub fn address(&self) -> Result<*const u8> {
-        let address = self.contents()?.as_shaped_buffer().root_buffer().as_ptr();
+        let address = self.pinned_contents()?.as_shaped_buffer().root_buffer().as_ptr();
         // NumPy takes null as a request to allocate.
         let for_no_elements = std::ptr::without_provenance(hlojit::ALLOCATION_ALIGNMENT);
         Ok(if address.is_null() { for_no_elements } else { address })

@@ -7,10 +7,14 @@ use std::sync::Arc;
 use hlojit::{CompileOptions, DumpOptions, Result, SharedThreads};
 
 use crate::abi::{self, Attribute, Given, GivenSlice, Lent, NamedValue, arguments};
-use crate::device::Device;
+use crate::allocator::CountingAllocator;
+use crate::device::{Device, DeviceList};
 use crate::error::{invalid, unimplemented};
 
 pub const VERSION: &str = concat!("hlojit ", env!("CARGO_PKG_VERSION"));
+
+/// As many as a module may have.
+const MAX_DEVICES: c_int = 2048;
 
 /// The name that a client answers to. Under `cpu`, frameworks treat it as their own CPU back end.
 #[derive(Clone, Copy)]
@@ -38,10 +42,21 @@ impl FromStr for Platform {
 }
 
 pub struct Client {
-    pub device: Arc<Device>,
+    pub platform: Platform,
+    pub devices: DeviceList,
+    /// The addresses of the memories of all devices.
+    pub memories: Vec<usize>,
     pub compile_options: CompileOptions,
     /// Apart from the rest, since compiling a program again to describe it must not dump it again.
     pub dump: Option<DumpOptions>,
+}
+
+impl Client {
+    pub fn device(&self, id: i64) -> Result<&Arc<Device>> {
+        let (device, count) = (usize::try_from(id).ok(), self.devices.len());
+        let device = device.and_then(|id| self.devices.get(id));
+        device.ok_or_else(|| invalid(format!("there is no device {id}; the client has {count}")))
+    }
 }
 
 arguments!(PluginAttributes { attributes: Lent<Attribute> });
@@ -62,22 +77,35 @@ arguments!(Create {
 
 pub fn create(arguments: &mut Create) -> Result<()> {
     let (mut compile_options, mut platform) = (CompileOptions::new(), Platform::Hlojit);
-    let mut dump = None;
+    let (mut dump, mut device_count) = (None, 1);
     for option in arguments.options.get()? {
         match option.name.get()? {
             b"threads" => compile_options = compile_options.with_threads(parsed(option)?),
             b"strict" => compile_options = compile_options.with_strict(parsed(option)?),
             b"dump_to" => dump = Some(DumpOptions::new(parsed::<String>(option)?)),
+            b"devices" => device_count = parsed(option)?,
             b"platform" => platform = parsed(option)?,
             b"num_nodes" if parsed::<usize>(option)? > 1 => {
-                return Err(unimplemented("hlojit's plugin cannot run across several processes"));
+                return Err(unimplemented(
+                    "hlojit's plugin runs in one process, so it cannot serve `jax.distributed`. Across \
+                     processes, run replicas over MPI: see the section MPI of docs/distributed.md",
+                ));
             }
             // JAX gives every plugin the same options.
             _ => {}
         }
     }
-    let device = Device::new(platform, SharedThreads::new(compile_options.threads()));
-    arguments.client = abi::give(Client { device, compile_options, dump });
+    if !(1..=MAX_DEVICES).contains(&device_count) {
+        return Err(invalid(format!(
+            "there must be 1 to {MAX_DEVICES} devices, not {device_count}"
+        )));
+    }
+    let allocator = Arc::new(CountingAllocator::new());
+    let threads = SharedThreads::new(compile_options.threads());
+    let devices = (0..device_count).map(|id| Device::new(platform, id, &allocator, &threads));
+    let devices = DeviceList::new(devices.collect());
+    let memories = devices.iter().flat_map(|device| device.memory_addresses()).copied().collect();
+    arguments.client = abi::give(Client { platform, devices, memories, compile_options, dump });
     Ok(())
 }
 
@@ -91,26 +119,34 @@ fn parsed<T: FromStr<Err: ToString>>(option: &NamedValue) -> Result<T> {
 arguments!(LookupDevice { client: Given<Client>, id: c_int, device: *const Device });
 
 pub fn lookup_device(arguments: &mut LookupDevice) -> Result<()> {
-    if arguments.id != 0 {
-        return Err(invalid(format!("there is no device {}; hlojit has one", arguments.id)));
-    }
-    arguments.device = arguments.client.get()?.device.handle();
+    arguments.device = arguments.client.get()?.device(arguments.id.into())?.handle();
     Ok(())
 }
 
 arguments!(DefaultAssignment {
-    _client: Given<Client>,
+    client: Given<Client>,
     replicas: c_int,
     partitions: c_int,
     room: usize,
-    assignment: Option<&'static mut c_int>,
+    assignment: *mut c_int,
 });
 
+/// The first devices, in order.
 pub fn default_assignment(arguments: &mut DefaultAssignment) -> Result<()> {
-    match (arguments.replicas, arguments.partitions, arguments.room, &mut arguments.assignment) {
-        (1, 1, 1.., Some(device)) => **device = 0,
-        (1, 1, ..) => return Err(invalid("there is no room for the assignment")),
-        _ => return Err(invalid("hlojit has one device, for one replica of one partition")),
+    let (replicas, partitions) = (arguments.replicas, arguments.partitions);
+    let (needed, present) =
+        (replicas.saturating_mul(partitions), arguments.client.get()?.devices.len());
+    if replicas < 1 || partitions < 1 || needed as usize > present {
+        return Err(invalid(format!(
+            "{present} device(s) cannot run {replicas} replica(s) of {partitions} partition(s)"
+        )));
+    }
+    if arguments.assignment.is_null() || arguments.room < needed as usize {
+        return Err(invalid("there is no room for the assignment"));
+    }
+    for id in 0..needed {
+        // SAFETY: the caller promises the room.
+        unsafe { arguments.assignment.add(id as usize).write(id) };
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use hlojit::{CompileOptions, InstructionSet, Result};
 use prost::Message;
 
+use crate::assignment::{AssignmentProto, Request};
 use crate::error::{invalid, unimplemented};
 use crate::{callback, ffi};
 
@@ -28,6 +29,8 @@ struct BuildOptions {
     replicas: i64,
     #[prost(int64, tag = "5")]
     partitions: i64,
+    #[prost(message, optional, tag = "9")]
+    assignment: Option<AssignmentProto>,
 }
 
 /// `DebugOptions`, which come from the variable `XLA_FLAGS`.
@@ -95,14 +98,13 @@ const WITHOUT_EFFECT: &[&str] = &[
     "xla_tpu_",
 ];
 
-/// The client's options, as a serialized `CompileOptionsProto` changes them.
-pub fn apply(options: &CompileOptions, serialized: &[u8]) -> Result<CompileOptions> {
+/// The client's options, as a serialized `CompileOptionsProto` changes them, and the devices that it
+/// asks for.
+pub fn apply(options: &CompileOptions, serialized: &[u8]) -> Result<(CompileOptions, Request)> {
     let XlaOptions { build, overrides } = XlaOptions::decode(serialized)
         .map_err(|error| invalid(format!("the compile options: {error}")))?;
-    let build = build.unwrap_or_default();
-    check_device_count(build.replicas.saturating_mul(build.partitions).max(1) as usize)?;
-
-    let mut flags = build.flags.unwrap_or_default();
+    let BuildOptions { flags, replicas, partitions, assignment } = build.unwrap_or_default();
+    let mut flags = flags.unwrap_or_default();
     let mut callbacks = None;
     for (name, value) in &overrides {
         match name.as_str() {
@@ -125,14 +127,8 @@ pub fn apply(options: &CompileOptions, serialized: &[u8]) -> Result<CompileOptio
     }
     let mut calls = callback::custom_calls(callbacks);
     ffi::serve_unknown_targets(&mut calls, options.threads());
-    flags.apply(options.clone().with_custom_calls(calls))
-}
-
-pub fn check_device_count(devices: usize) -> Result<()> {
-    if devices > 1 {
-        return Err(unimplemented(format!("the program is for {devices} devices; hlojit has one")));
-    }
-    Ok(())
+    let options = flags.apply(options.clone().with_custom_calls(calls))?;
+    Ok((options, Request { replicas, partitions, assignment }))
 }
 
 impl XlaFlags {

@@ -1,5 +1,7 @@
 //! `PJRT_Device`, which also serves as its own `PJRT_DeviceDescription`.
 
+use std::ffi::c_int;
+use std::ops::Deref;
 use std::sync::{Arc, Weak};
 
 use hlojit::{RunOptions, SharedThreads};
@@ -11,10 +13,14 @@ use crate::memory::{Memory, MemoryKind};
 
 pub const KIND: &str = "hlojit";
 
+/// All devices of a client have the same memory, allocator and threads.
 pub struct Device {
-    pub platform: Platform,
-    /// The device's address, for lists of devices to point to.
-    this: usize,
+    pub id: c_int,
+    /// Python's `str`, which checkpoints store.
+    pub name: String,
+    /// Python's `repr`.
+    pub description: String,
+    this: Weak<Self>,
     /// In the order of [`MemoryKind::ALL`].
     memories: Vec<Memory>,
     memory_addresses: Vec<usize>,
@@ -24,53 +30,71 @@ pub struct Device {
 }
 
 impl Device {
-    pub fn new(platform: Platform, threads: SharedThreads) -> Arc<Self> {
-        let allocator = Arc::new(CountingAllocator::new());
+    pub fn new(
+        platform: Platform,
+        id: c_int,
+        allocator: &Arc<CountingAllocator>,
+        threads: &SharedThreads,
+    ) -> Arc<Self> {
+        let class = match platform {
+            Platform::Hlojit => "HlojitDevice",
+            Platform::Cpu => "CpuDevice",
+        };
         Arc::new_cyclic(|this: &Weak<Self>| {
-            let this = this.as_ptr().expose_provenance();
-            let memories = Vec::from(MemoryKind::ALL.map(|kind| Memory::new(kind, this)));
+            let memories = Vec::from(MemoryKind::ALL.map(|kind| Memory::new(kind, id, this)));
             let address = |memory: &Memory| std::ptr::from_ref(memory).expose_provenance();
             Self {
-                platform,
-                this,
+                id,
+                name: format!("{}:{id}", platform.name()),
+                description: format!("{class}(id={id})"),
+                this: this.clone(),
                 memory_addresses: memories.iter().map(address).collect(),
                 memories,
                 run_options: RunOptions::new().with_allocator(allocator.clone()),
-                allocator,
-                threads,
+                allocator: allocator.clone(),
+                threads: threads.clone(),
             }
         })
+    }
+
+    pub fn shared(&self) -> Arc<Self> {
+        self.this.upgrade().expect("a device that is borrowed is alive")
     }
 
     pub fn handle(&self) -> *const Self {
         self
     }
 
-    pub fn as_list(&self) -> Lent<usize> {
-        Lent::new(std::slice::from_ref(&self.this))
-    }
-
     pub fn memory(&self, kind: MemoryKind) -> *const Memory {
         &self.memories[kind as usize]
     }
 
-    pub fn memories(&self) -> Lent<usize> {
-        Lent::new(&self.memory_addresses)
+    pub fn memory_addresses(&self) -> &[usize] {
+        &self.memory_addresses
+    }
+}
+
+/// Devices, with their addresses for callers to borrow.
+pub struct DeviceList {
+    devices: Vec<Arc<Device>>,
+    addresses: Vec<usize>,
+}
+
+impl DeviceList {
+    pub fn new(devices: Vec<Arc<Device>>) -> Self {
+        let addresses = devices.iter().map(|device| device.handle().expose_provenance()).collect();
+        Self { devices, addresses }
     }
 
-    /// Python's `str`, which checkpoints store.
-    pub fn name(&self) -> &'static str {
-        match self.platform {
-            Platform::Hlojit => "hlojit:0",
-            Platform::Cpu => "cpu:0",
-        }
+    pub fn handles(&self) -> Lent<usize> {
+        Lent::new(&self.addresses)
     }
+}
 
-    /// Python's `repr`.
-    pub fn description(&self) -> &'static str {
-        match self.platform {
-            Platform::Hlojit => "HlojitDevice(id=0)",
-            Platform::Cpu => "CpuDevice(id=0)",
-        }
+impl Deref for DeviceList {
+    type Target = [Arc<Device>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.devices
     }
 }

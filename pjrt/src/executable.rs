@@ -1,32 +1,50 @@
 //! Compilation, and `PJRT_Executable` and `PJRT_LoadedExecutable`, which are the same type here.
 
 use std::ffi::c_int;
+use std::ptr;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use hlojit::{CompileOptions, HloModule, Result, Signature};
+use hlojit::{CompileOptions, HloModule, Result, Shape, Sharding, Signature};
 
-use crate::abi::{self, Attribute, Given, GivenSlice, Lent, Listed, arguments};
+use crate::abi::{self, Attribute, Given, GivenSlice, Listed, arguments};
+use crate::assignment::Assignment;
 use crate::buffer::Description;
 use crate::client::Client;
-use crate::device::Device;
 use crate::error::{invalid, unimplemented};
 use crate::layout::Layout;
 use crate::memory::MemoryKind;
+use crate::shards::{self, Division};
 use crate::{compile_options, element_type, transform};
 
 /// The caller may have several handles to one program.
 pub type Executable = Arc<Program>;
 
 pub struct Program {
-    pub device: Arc<Device>,
+    pub assignment: Assignment,
     pub name: String,
-    pub outputs: Vec<Arc<Description>>,
+    pub parameters: Vec<Port>,
+    pub outputs: Vec<Output>,
     /// Whether some output's sizes are only bounds.
     pub is_dynamic: bool,
     pub lists: Lists,
     pub cost: OnceLock<[Attribute; 3]>,
     /// `None` once the executable is deleted.
     code: Mutex<Option<Arc<Code>>>,
+}
+
+/// A parameter or an output.
+pub struct Port {
+    /// What one device has.
+    pub shape: Shape,
+    /// `None` if each device has all of it.
+    pub division: Option<Division>,
+    serialized_sharding: Vec<u8>,
+}
+
+pub struct Output {
+    pub port: Port,
+    /// For each device.
+    pub descriptions: Vec<Arc<Description>>,
 }
 
 pub struct Code {
@@ -54,14 +72,16 @@ pub fn compile(arguments: &mut Compile) -> Result<()> {
     if !matches!(&*format, "mlir" | "hlo") {
         return Err(unimplemented(format!("the format must be `mlir` or `hlo`, not `{format}`")));
     }
-    let options = compile_options::apply(&client.compile_options, arguments.options.get()?)?;
-    let module = HloModule::from_bytes(source.code.get()?, "hlojit")?;
-    compile_options::check_device_count(module.replica_count() * module.partition_count())?;
+    let (options, request) =
+        compile_options::apply(&client.compile_options, arguments.options.get()?)?;
+    let mut module = HloModule::from_bytes_in_shards(source.code.get()?, "hlojit")?;
+    let assignment = Assignment::new(client, &request, &mut module)?;
 
-    // A transformed module has lost its kinds of memory.
+    // A transformed module has lost its kinds of memory and its shardings.
     let signature = Signature::of(&module);
-    let outputs = describe_outputs(&client.device, &signature)?;
-    let lists = Lists::new(&signature, &outputs)?;
+    let parameters = describe_parameters(&assignment, &signature)?;
+    let outputs = describe_outputs(&assignment, &signature)?;
+    let lists = Lists::new(&parameters, &outputs);
     let module = transform::apply_all(module)?;
     let dumping = match &client.dump {
         Some(dump) => &options.clone().with_dump(dump.clone()),
@@ -72,8 +92,9 @@ pub fn compile(arguments: &mut Compile) -> Result<()> {
         return Err(invalid("a transformation changed the shape of the program's result"));
     }
     arguments.executable = abi::give(Arc::new(Program {
-        device: client.device.clone(),
+        assignment,
         name: executable.name().into(),
+        parameters,
         outputs,
         is_dynamic: signature.outputs().iter().any(|output| !output.shape().is_static()),
         lists,
@@ -88,14 +109,44 @@ pub fn compile(arguments: &mut Compile) -> Result<()> {
     Ok(())
 }
 
-fn describe_outputs(device: &Arc<Device>, signature: &Signature) -> Result<Vec<Arc<Description>>> {
+impl Port {
+    fn new(assignment: &Assignment, shape: &Shape, sharding: Option<&Sharding>) -> Result<Self> {
+        element_type::code_of(shape)?;
+        let division = match (shape.as_array(), sharding) {
+            (Some(stack), Some(sharding)) => Some(Division::new(stack, sharding)?),
+            _ => None,
+        };
+        let assigned = assignment.devices.len();
+        if let Some(needed) = division.as_ref().map(Division::device_count)
+            && (needed != assigned || assignment.is_replicated)
+        {
+            return Err(invalid(format!("a mesh of {needed} devices needs as many partitions")));
+        }
+        let shape = division.as_ref().map_or(shape, |division| &division.shard).clone();
+        Ok(Self { shape, division, serialized_sharding: shards::serialize(sharding) })
+    }
+}
+
+fn describe_parameters(assignment: &Assignment, signature: &Signature) -> Result<Vec<Port>> {
+    let mut arrays = signature.inputs().iter();
+    let port = |shape: &Shape| {
+        Port::new(assignment, shape, shape.as_array().and_then(|_| arrays.next()?.sharding()))
+    };
+    signature.parameter_shapes().iter().map(port).collect()
+}
+
+fn describe_outputs(assignment: &Assignment, signature: &Signature) -> Result<Vec<Output>> {
     let result = signature.result_shape();
     let mut arrays = signature.outputs().iter();
     let mut outputs = Vec::new();
     for shape in result.as_tuple().unwrap_or(std::slice::from_ref(result)) {
-        let kind = shape.as_array().and_then(|_| arrays.next()?.memory_kind());
+        let array = shape.as_array().and_then(|_| arrays.next());
+        let kind = array.and_then(|array| array.memory_kind());
         let kind = kind.map(MemoryKind::from_name).transpose()?.unwrap_or_default();
-        outputs.push(Description::new(device, kind, shape)?);
+        let port = Port::new(assignment, shape, array.and_then(|array| array.sharding()))?;
+        let on_each =
+            assignment.devices.iter().map(|device| Description::new(device, kind, &port.shape));
+        outputs.push(Output { descriptions: on_each.collect::<Result<_>>()?, port });
     }
     Ok(outputs)
 }
@@ -110,6 +161,22 @@ impl Program {
     pub fn delete(&self) {
         *self.code.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
+
+    pub fn parameter_shardings(&self) -> Ragged<usize> {
+        self.shardings(&self.lists.parameter_shardings)
+    }
+
+    pub fn output_shardings(&self) -> Ragged<usize> {
+        self.shardings(&self.lists.output_shardings)
+    }
+
+    /// Only a program over a mesh has any.
+    fn shardings(&self, list: &Strings) -> Ragged<usize> {
+        match self.assignment.devices.len() > 1 && !self.assignment.is_replicated {
+            true => list.lend(),
+            false => Ragged(0, ptr::null(), ptr::null()),
+        }
+    }
 }
 
 /// The signature, in the lists that callers borrow.
@@ -118,8 +185,9 @@ pub struct Lists {
     output_ranks: Vec<usize>,
     /// Those of all outputs, one after another.
     output_dims: Vec<i64>,
-    /// For each output, the address and the length of its memory's kind.
-    memory_kinds: (Vec<usize>, Vec<usize>),
+    memory_kinds: Strings,
+    parameter_shardings: Strings,
+    output_shardings: Strings,
     #[expect(clippy::vec_box, reason = "callers read these as lists of pointers")]
     parameter_layouts: Vec<Box<Layout>>,
     #[expect(clippy::vec_box, reason = "callers read these as lists of pointers")]
@@ -127,30 +195,37 @@ pub struct Lists {
 }
 
 impl Lists {
-    fn new(signature: &Signature, outputs: &[Arc<Description>]) -> Result<Self> {
-        let mut parameter_layouts = Vec::new();
-        for shape in signature.parameter_shapes() {
-            element_type::code_of(shape)?;
-            parameter_layouts.push(Box::new(Layout::of(shape)));
+    /// The lists point into the ports.
+    fn new(parameters: &[Port], outputs: &[Output]) -> Self {
+        let descriptions = || outputs.iter().map(|output| &output.descriptions[0]);
+        let shardings = outputs.iter().map(|output| &output.port.serialized_sharding[..]);
+        // In XLA an empty tuple has one sharding, which is replicated.
+        let shardings = shardings.chain(outputs.is_empty().then_some(&[][..]));
+        Self {
+            output_types: descriptions().map(|output| output.element_type).collect(),
+            output_ranks: descriptions().map(|output| output.dims.len()).collect(),
+            output_dims: descriptions().flat_map(|output| &output.dims).copied().collect(),
+            memory_kinds: Strings::new(
+                descriptions().map(|output| output.memory.name().as_bytes()),
+            ),
+            parameter_shardings: Strings::new(
+                parameters.iter().map(|port| &port.serialized_sharding[..]),
+            ),
+            output_shardings: Strings::new(shardings),
+            parameter_layouts: parameters
+                .iter()
+                .map(|port| Box::new(Layout::of(&port.shape)))
+                .collect(),
+            output_layouts: descriptions().map(|output| Box::new(output.layout.clone())).collect(),
         }
-        let kinds = outputs.iter().map(|output| output.memory.name());
-        Ok(Self {
-            output_types: outputs.iter().map(|output| output.element_type).collect(),
-            output_ranks: outputs.iter().map(|output| output.dims.len()).collect(),
-            output_dims: outputs.iter().flat_map(|output| &output.dims).copied().collect(),
-            memory_kinds: kinds.map(|kind| (kind.as_ptr().expose_provenance(), kind.len())).unzip(),
-            parameter_layouts,
-            output_layouts: outputs.iter().map(|output| Box::new(output.layout.clone())).collect(),
-        })
     }
 
-    pub fn output_dimensions(&self) -> PerOutput<i64> {
-        PerOutput(self.output_ranks.len(), self.output_dims.as_ptr(), self.output_ranks.as_ptr())
+    pub fn output_dimensions(&self) -> Ragged<i64> {
+        Ragged(self.output_ranks.len(), self.output_dims.as_ptr(), self.output_ranks.as_ptr())
     }
 
-    pub fn output_memory_kinds(&self) -> PerOutput<usize> {
-        let (addresses, lengths) = &self.memory_kinds;
-        PerOutput(addresses.len(), addresses.as_ptr(), lengths.as_ptr())
+    pub fn output_memory_kinds(&self) -> Ragged<usize> {
+        self.memory_kinds.lend()
     }
 
     pub fn parameter_layouts(&self) -> Listed<Box<Layout>> {
@@ -162,9 +237,21 @@ impl Lists {
     }
 }
 
-/// The number of outputs, their lists, and the length of each list.
-#[repr(C)]
-pub struct PerOutput<T>(usize, *const T, *const usize);
+/// The address and the length of each of some strings.
+struct Strings(Vec<usize>, Vec<usize>);
 
-/// The replica and the partition of the one device.
-pub const LOGICAL_IDS: Lent<[c_int; 2]> = Lent::new(&[[0, 0]]);
+impl Strings {
+    fn new<'a>(strings: impl Iterator<Item = &'a [u8]>) -> Self {
+        let (addresses, lengths) =
+            strings.map(|s| (s.as_ptr().expose_provenance(), s.len())).unzip();
+        Self(addresses, lengths)
+    }
+
+    fn lend(&self) -> Ragged<usize> {
+        Ragged(self.0.len(), self.0.as_ptr(), self.1.as_ptr())
+    }
+}
+
+/// A number of lists, the lists, and the length of each.
+#[repr(C)]
+pub struct Ragged<T>(usize, *const T, *const usize);

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
+use std::ptr;
 use std::sync::{Arc, LazyLock};
 
-use hlojit::{ExecutionInput, Result, RunOptions, ScopedShapedBuffer, Shape, ShapedBuffer};
+use hlojit::{Error, ExecutionInput, Result, RunOptions, ScopedShapedBuffer, Shape, ShapedBuffer};
+use smallvec::SmallVec;
 
 use crate::abi::{self, Given, GivenSlice, arguments};
 use crate::buffer::{Buffer, Contents, Description, Storage};
 use crate::error::invalid;
 use crate::event::{self, Event};
-use crate::executable::{Executable, Program};
+use crate::executable::{Executable, Port, Program};
 use crate::{ffi, interrupt, profiler};
 
 arguments!(Options {
@@ -28,20 +30,35 @@ arguments!(
         device_count: usize,
         argument_count: usize,
         output_lists: Given<*mut *const Buffer>,
-        done: Option<&'static mut *const Event>,
+        done: *mut *const Event,
     }
 );
 
+/// The arguments of each device.
+type Lists<'a> = [&'a [Given<Buffer>]];
+
 pub fn execute(call: &mut Execute) -> Result<()> {
     let program = call.executable.get()?;
-    if call.device_count != 1 {
-        return Err(invalid(format!("hlojit has one device, not {}", call.device_count)));
+    let (devices, parameters) = (program.assignment.devices.len(), program.parameters.len());
+    if call.device_count != devices {
+        let given = call.device_count;
+        return Err(invalid(format!("the program runs on {devices} device(s), not {given}")));
     }
-    let arguments = match call.argument_count {
-        0 => &[],
-        // SAFETY: the caller promises the list.
-        count => unsafe { call.argument_lists.get()?.with_length(count) }?,
-    };
+    if call.argument_count != parameters {
+        let given = call.argument_count;
+        return Err(invalid(format!(
+            "the program takes {parameters} argument(s), but got {given}"
+        )));
+    }
+    let mut arguments = SmallVec::<[_; 8]>::from_elem(&[][..], devices);
+    if parameters > 0 {
+        // SAFETY: the caller promises the lists.
+        let lists = unsafe { call.argument_lists.with_length(devices) }?;
+        for (own, list) in arguments.iter_mut().zip(lists) {
+            // SAFETY: as above.
+            *own = unsafe { list.with_length(parameters) }?;
+        }
+    }
     let not_donated = match call.options.optional() {
         Some(options) => {
             // SAFETY: the caller promises the struct.
@@ -50,83 +67,169 @@ pub fn execute(call: &mut Execute) -> Result<()> {
         }
         None => &[],
     };
-    let outputs = call.output_lists.optional().copied().unwrap_or_default();
-    if outputs.is_null() && !program.outputs.is_empty() {
+    let outputs = match program.outputs.len() {
+        0 => &[],
+        // SAFETY: the caller promises the lists.
+        _ => unsafe { call.output_lists.with_length(devices) }.unwrap_or(&[ptr::null_mut()]),
+    };
+    if outputs.iter().any(|list| list.is_null()) {
         return Err(invalid("there is no room for the outputs"));
     }
 
-    let result = run_until_interrupted(program, arguments, not_donated)?;
-    let mut elements =
-        result.map(ScopedShapedBuffer::into_elements).transpose()?.map(Vec::into_iter);
-    for (index, output) in program.outputs.iter().enumerate() {
-        let element = elements.as_mut().and_then(Iterator::next);
-        let description = match element.as_ref().filter(|_| program.is_dynamic) {
-            Some(live) => Description::new(&output.device, output.memory, live.on_host_shape())?,
-            None => output.clone(),
-        };
-        let buffer = abi::give(Buffer::new(description, element.map(Storage::Owned)));
-        // SAFETY: the caller promises room for each output.
-        unsafe { outputs.add(index).write(buffer) };
-    }
-    if let Some(done) = &mut call.done {
-        **done = event::READY;
+    let results = run_until_interrupted(program, &arguments, not_donated)?;
+    // SAFETY: the caller promises room for each output of each device, and for their events.
+    unsafe {
+        give_outputs(program, results, outputs)?;
+        if !call.done.is_null() {
+            (0..devices).for_each(|device| call.done.add(device).write(event::READY));
+        }
     }
     Ok(())
+}
+
+/// The result of each device that ran, or the one result of all.
+type Results = SmallVec<[ScopedShapedBuffer; 1]>;
+
+/// # Safety
+///
+/// Each device's list must have room for every output.
+unsafe fn give_outputs(
+    program: &Program,
+    results: Results,
+    lists: &[*mut *const Buffer],
+) -> Result<()> {
+    let give = |device: usize, index: usize, contents: Option<Contents>| {
+        let declared = &program.outputs[index].descriptions[device];
+        let description = match contents.as_ref().filter(|_| program.is_dynamic) {
+            Some(live) => Description::new(
+                &declared.device,
+                declared.memory,
+                live.as_shaped_buffer().on_host_shape(),
+            )?,
+            None => declared.clone(),
+        };
+        // SAFETY: the caller promises the room.
+        unsafe { lists[device].add(index).write(abi::give(Buffer::new(description, contents))) };
+        Ok(())
+    };
+    if results.is_empty() {
+        for device in 0..lists.len() {
+            (0..program.outputs.len()).try_for_each(|index| give(device, index, None))?;
+        }
+    }
+    for (runner, result) in results.into_iter().enumerate() {
+        for (index, element) in result.into_elements()?.into_iter().enumerate() {
+            let contents = Arc::new(Storage::Owned(element));
+            if program.assignment.is_replicated {
+                give(runner, index, Some(contents))?;
+                continue;
+            }
+            let port = &program.outputs[index].port;
+            spread(port, contents, lists.len(), |device, own| give(device, index, Some(own)))?;
+        }
+    }
+    Ok(())
+}
+
+/// Gives each device its part of an array that a run for all of them takes or makes.
+fn spread(
+    port: &Port,
+    whole: Contents,
+    devices: usize,
+    mut give: impl FnMut(usize, Contents) -> Result<()>,
+) -> Result<()> {
+    match &port.division {
+        Some(division) => division
+            .part(&whole)?
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(device, own)| give(device, own)),
+        None => std::iter::repeat_n(whole, devices)
+            .enumerate()
+            .try_for_each(|(device, own)| give(device, own)),
+    }
 }
 
 /// After Ctrl-C there is no result, and the outputs are born deleted. An error would reach Python
 /// first, and take the place of its `KeyboardInterrupt`.
 fn run_until_interrupted(
     program: &Program,
-    arguments: &[Given<Buffer>],
+    arguments: &Lists,
     not_donated: &[i64],
-) -> Result<Option<ScopedShapedBuffer>> {
+) -> Result<Results> {
     ffi::begin_run();
-    let token = interrupt::token_for_run();
+    let (token, options) = (interrupt::token_for_run(), &program.assignment.devices[0].run_options);
     let options = match token {
-        Some(token) => &program.device.run_options.clone().with_cancellation(token.clone()),
-        None => &program.device.run_options,
+        Some(token) => &options.clone().with_cancellation(token.clone()),
+        None => options,
     };
     let outcome = profiler::observe(&*program.code()?, options, |code, options| {
-        run(code, options, arguments, not_donated)
+        if program.assignment.is_replicated {
+            return run_on_each(code, options, arguments).map(Results::from_vec);
+        }
+        run_once(program, code, options, arguments, not_donated)
+            .map(|result| Results::from_buf([result]))
     });
     if outcome.is_err() && token.is_some_and(|token| token.is_cancelled()) {
         interrupt::raise();
-        return Ok(None);
+        return Ok(Results::new());
     }
-    outcome.map(Some)
+    outcome
 }
 
-fn run(
+fn of_argument<T>(number: usize, outcome: Result<T>) -> Result<T> {
+    outcome.map_err(|error| Error::new(error.kind(), format!("argument {number}: {error}")))
+}
+
+/// Runs replicas or partitions, each on its own arguments. Nothing is donated.
+fn run_on_each(
     code: &dyn hlojit::Executable,
     options: &RunOptions,
-    arguments: &[Given<Buffer>],
+    arguments: &Lists,
+) -> Result<Vec<ScopedShapedBuffer>> {
+    let mut held = Vec::new();
+    for list in arguments {
+        let contents = list.iter().map(|argument| argument.get()?.contents()).enumerate();
+        held.push(contents.map(|(number, c)| of_argument(number, c)).collect::<Result<Vec<_>>>()?);
+    }
+    let parameters = code.signature().parameter_shapes();
+    let borrowed = Vec::from_iter(held.iter().map(|contents| borrow_all(contents, parameters)));
+    let lists = Vec::from_iter(borrowed.iter().map(Vec::as_slice));
+    code.execute_on_streams(&vec![options.clone(); lists.len()], &lists)
+}
+
+/// Runs a program for one device, or over a mesh.
+fn run_once(
+    program: &Program,
+    code: &dyn hlojit::Executable,
+    options: &RunOptions,
+    arguments: &Lists,
     not_donated: &[i64],
 ) -> Result<ScopedShapedBuffer> {
-    let parameters = code.signature().parameter_shapes();
-    if arguments.len() != parameters.len() {
-        let (needed, given) = (parameters.len(), arguments.len());
-        return Err(invalid(format!("the program takes {needed} argument(s), but got {given}")));
-    }
-    let mut contents = Vec::with_capacity(arguments.len());
-    for (number, argument) in arguments.iter().enumerate() {
-        let held = argument.get().and_then(Buffer::contents);
-        contents.push(held.map_err(|error| invalid(format!("argument {number}: {error}")))?);
+    let join = |number: usize, port: &Port| match &port.division {
+        Some(division) => {
+            let buffers = arguments.iter().map(|list| list[number].get());
+            division.join(&program.assignment.devices[0], &buffers.collect::<Result<Vec<_>>>()?)
+        }
+        None => arguments[0][number].get()?.contents(),
+    };
+    let mut contents = Vec::with_capacity(program.parameters.len());
+    for (number, port) in program.parameters.iter().enumerate() {
+        contents.push(of_argument(number, join(number, port))?);
     }
 
     let aliased = code.signature().inputs().iter().filter(|input| input.aliased_output().is_some());
     let mut aliased = aliased.map(|input| input.parameter()).peekable();
     if aliased.peek().is_none() {
-        let borrowed = Vec::from_iter(contents.iter().zip(parameters).map(|(c, p)| borrow(c, p)));
-        return code.execute(options, &borrowed);
+        return code.execute(options, &borrow_all(&contents, code.signature().parameter_shapes()));
     }
-    let mut is_donated = vec![false; arguments.len()];
+    let mut is_donated = vec![false; contents.len()];
     aliased.for_each(|number| is_donated[number] = true);
     for &number in not_donated {
         is_donated.get_mut(number as usize).into_iter().for_each(|flag| *flag = false);
     }
-    check_single_use(arguments, &is_donated)?;
-    run_with_donation(code, options, arguments, contents, &is_donated)
+    arguments.iter().try_for_each(|list| check_single_use(list, &is_donated))?;
+    run_with_donation(program, code, options, arguments, contents, &is_donated)
 }
 
 /// A donated buffer may be no other argument.
@@ -156,31 +259,41 @@ fn borrow<'a>(contents: &'a Contents, parameter: &Shape) -> &'a ShapedBuffer<'a>
     if matches!(parameter, Shape::Token) { &TOKEN } else { contents.as_shaped_buffer() }
 }
 
+fn borrow_all<'a>(contents: &'a [Contents], parameters: &[Shape]) -> Vec<&'a ShapedBuffer<'a>> {
+    contents
+        .iter()
+        .zip(parameters)
+        .map(|(contents, parameter)| borrow(contents, parameter))
+        .collect()
+}
+
 /// A donated buffer is deleted. Its memory is reused unless it is another library's, or
 /// something else still reads it: a NumPy view, or another run.
 fn run_with_donation(
+    program: &Program,
     code: &dyn hlojit::Executable,
     options: &RunOptions,
-    arguments: &[Given<Buffer>],
+    arguments: &Lists,
     contents: Vec<Contents>,
     is_donated: &[bool],
 ) -> Result<ScopedShapedBuffer> {
-    let donor = |number: usize| arguments[number].optional().filter(|_| is_donated[number]);
-    let (mut owned, shared): (Vec<_>, Vec<_>) = (contents.into_iter().enumerate())
-        .map(|(number, contents)| match donor(number) {
-            Some(buffer) => {
-                buffer.delete();
-                match Arc::try_unwrap(contents) {
-                    Ok(Storage::Owned(memory)) => (Some(memory), None),
-                    Ok(viewed) => (None, Some(Arc::new(viewed))),
-                    Err(held) => (None, Some(held)),
-                }
-            }
-            None => (None, Some(contents)),
-        })
-        .unzip();
+    let (mut owned, mut shared) = (Vec::new(), Vec::new());
+    for (number, contents) in contents.into_iter().enumerate() {
+        let mut held = Err(contents);
+        if is_donated[number] {
+            arguments.iter().filter_map(|list| list[number].optional()).for_each(Buffer::delete);
+            held = held.or_else(Arc::try_unwrap);
+        }
+        let (own, other) = match held {
+            Ok(Storage::Owned(memory)) => (Some(memory), None),
+            Ok(view) => (None, Some(Arc::new(view))),
+            Err(contents) => (None, Some(contents)),
+        };
+        owned.push(own);
+        shared.push(other);
+    }
     let parameters = code.signature().parameter_shapes();
-    let mut inputs = Vec::with_capacity(arguments.len());
+    let mut inputs = Vec::with_capacity(parameters.len());
     for ((owned, shared), parameter) in owned.drain(..).zip(&shared).zip(parameters) {
         inputs.extend(owned.map(ExecutionInput::donated));
         inputs
@@ -193,8 +306,11 @@ fn run_with_donation(
         for (number, input) in inputs.iter_mut().enumerate() {
             let unused = input.take_donated(&[]).ok().map(Storage::Owned);
             let left = unused.map(Arc::new).or_else(|| shared[number].clone());
-            if let (Some(buffer), Some(contents)) = (donor(number), left) {
-                buffer.restore(contents);
+            if let Some(contents) = left.filter(|_| is_donated[number]) {
+                let restore = |device: usize, own| {
+                    arguments[device][number].get().map(|buffer| buffer.restore(own))
+                };
+                spread(&program.parameters[number], contents, arguments.len(), restore)?;
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr;
 
-use crate::abi::{Owned, constant, destroy, give, property};
+use crate::abi::{Owned, destroy, give, property};
 use crate::buffer::Buffer;
 use crate::executable::Executable;
 use crate::layout::{self, Layout};
@@ -40,7 +40,10 @@ static LAYOUTS: Extension<[Slot; 7]> = Extension::new(
     SHARDINGS.address(),
     [
         slot!("PJRT_Layouts_MemoryLayout_Destroy", destroy::<Layout>),
-        slot!("PJRT_Layouts_MemoryLayout_Serialize", property(|l: &Layout| Owned::text(&l.0))),
+        slot!(
+            "PJRT_Layouts_MemoryLayout_Serialize",
+            property(|l: &Layout| Owned::new(l.0.as_str()))
+        ),
         slot!("PJRT_Layouts_PJRT_Client_GetDefaultLayout", layout::default_layout),
         slot!(
             "PJRT_Layouts_PJRT_Buffer_MemoryLayout",
@@ -58,16 +61,18 @@ static LAYOUTS: Extension<[Slot; 7]> = Extension::new(
     ],
 );
 
-/// A count and two null lists.
-const NO_SHARDINGS: [usize; 3] = [0; 3];
-
-/// Without this, jaxlib would look for shardings in the optimized module of every program.
 static SHARDINGS: Extension<[Slot; 2]> = Extension::new(
     19,
     TRANSFORMS.address(),
     [
-        slot!("PJRT_Shardings_PJRT_Executable_ParameterShardings", constant(NO_SHARDINGS)),
-        slot!("PJRT_Shardings_PJRT_Executable_OutputShardings", constant(NO_SHARDINGS)),
+        slot!(
+            "PJRT_Shardings_PJRT_Executable_ParameterShardings",
+            property(|e: &Executable| e.parameter_shardings())
+        ),
+        slot!(
+            "PJRT_Shardings_PJRT_Executable_OutputShardings",
+            property(|e: &Executable| e.output_shardings())
+        ),
     ],
 );
 

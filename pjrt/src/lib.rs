@@ -1,12 +1,13 @@
 //! A PJRT plugin: hlojit behind the C API that JAX and other frameworks load back ends through.
 //!
-//! A client has one device, and every call is synchronous, so that events are born ready.
+//! Every call is synchronous, so that events are born ready.
 //! `table` and `extensions` list the calls, and `abi` has what they share. The rest has one file for each kind of
 //! object, with the arguments of each call declared beside it.
 
 mod abi;
 mod allocator;
 mod analysis;
+mod assignment;
 mod buffer;
 mod callback;
 mod client;
@@ -23,6 +24,7 @@ mod interrupt;
 mod layout;
 mod memory;
 mod profiler;
+mod shards;
 mod strided;
 mod table;
 #[cfg(test)]

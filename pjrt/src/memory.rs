@@ -1,13 +1,14 @@
 //! `PJRT_Memory`: a device's memory spaces, to which callers may attach data of their own.
 
 use std::collections::HashMap;
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use hlojit::Result;
 
-use crate::abi::{Given, Header, Lent};
+use crate::abi::{Header, Lent};
+use crate::device::Device;
 use crate::error::unimplemented;
 
 /// All kinds are the host's memory. An array only remembers which one it was put in.
@@ -34,20 +35,16 @@ impl MemoryKind {
         let kind = Self::ALL.into_iter().find(|kind| kind.name() == name);
         kind.ok_or_else(|| unimplemented(format!("hlojit has no memory of the kind `{name}`")))
     }
-
-    /// That of a memory which the caller may leave out.
-    pub fn of(memory: &Given<Memory>) -> Self {
-        memory.optional().map(|memory| memory.kind).unwrap_or_default()
-    }
 }
 
 #[repr(C)]
 pub struct Memory {
     methods: &'static Methods,
+    pub id: c_int,
     pub kind: MemoryKind,
     pub description: String,
-    /// The address of its device.
-    device: usize,
+    device: Weak<Device>,
+    device_address: usize,
     /// By the address of the caller's key.
     attachments: Mutex<HashMap<usize, Attachment>>,
 }
@@ -79,19 +76,31 @@ impl Drop for Attachment {
 }
 
 impl Memory {
-    pub fn new(kind: MemoryKind, device: usize) -> Self {
+    pub fn new(kind: MemoryKind, device_id: c_int, device: &Weak<Device>) -> Self {
         static METHODS: Methods = Methods {
             header: Header::of::<Methods>(),
             instance_size: size_of::<&Methods>(),
             get: Memory::get,
             set: Memory::set,
         };
-        let description = format!("HlojitMemory(id={}, kind={})", kind as usize, kind.name());
-        Self { methods: &METHODS, kind, description, device, attachments: Mutex::default() }
+        let id = device_id * MemoryKind::ALL.len() as c_int + kind as c_int;
+        Self {
+            methods: &METHODS,
+            id,
+            kind,
+            description: format!("HlojitMemory(id={id}, kind={})", kind.name()),
+            device: device.clone(),
+            device_address: device.as_ptr().expose_provenance(),
+            attachments: Mutex::default(),
+        }
+    }
+
+    pub fn device(&self) -> Arc<Device> {
+        self.device.upgrade().expect("a memory is part of its device")
     }
 
     pub fn devices(&self) -> Lent<usize> {
-        Lent::new(std::slice::from_ref(&self.device))
+        Lent::new(std::slice::from_ref(&self.device_address))
     }
 
     extern "C" fn get(&self, key: *const c_void) -> *mut c_void {

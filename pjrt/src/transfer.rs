@@ -34,7 +34,20 @@ fn laid_out(shape: &ArrayShape, layout: &Given<RequestedLayout>) -> Result<Array
 
 fn give_buffer(device: &Arc<Device>, kind: MemoryKind, storage: Storage) -> Result<*const Buffer> {
     let description = Description::new(device, kind, storage.as_shaped_buffer().on_host_shape())?;
-    Ok(abi::give(Buffer::new(description, Some(storage))))
+    Ok(abi::give(Buffer::new(description, Some(Arc::new(storage)))))
+}
+
+/// Where a new buffer goes. A caller names a memory, or a device, or neither.
+fn destination(
+    client: &Given<Client>,
+    device: &Given<Device>,
+    memory: &Given<Memory>,
+) -> Result<(Arc<Device>, MemoryKind)> {
+    Ok(match (memory.optional(), device.optional()) {
+        (Some(memory), _) => (memory.device(), memory.kind),
+        (None, Some(device)) => (device.shared(), MemoryKind::Device),
+        (None, None) => (client.get()?.device(0)?.clone(), MemoryKind::Device),
+    })
 }
 
 arguments!(FromHost {
@@ -44,7 +57,7 @@ arguments!(FromHost {
     dims: GivenSlice<i64>,
     byte_strides: GivenSlice<i64>,
     _semantics: c_int,
-    _device: *const Device,
+    device: Given<Device>,
     memory: Given<Memory>,
     layout: Given<RequestedLayout>,
     done_with_data: *const Event,
@@ -53,7 +66,7 @@ arguments!(FromHost {
 
 /// Always copies, which every kind of `PJRT_HostBufferSemantics` allows.
 pub fn from_host(arguments: &mut FromHost) -> Result<()> {
-    let device = &arguments.client.get()?.device;
+    let (ref device, kind) = destination(&arguments.client, &arguments.device, &arguments.memory)?;
     let storage = if arguments.element_type == element_type::TOKEN {
         token(device)?
     } else {
@@ -70,7 +83,7 @@ pub fn from_host(arguments: &mut FromHost) -> Result<()> {
         // SAFETY: the caller promises the array.
         unsafe { upload(device, &shape, arguments.data.as_ptr(), strides) }?
     };
-    arguments.buffer = give_buffer(device, MemoryKind::of(&arguments.memory), storage)?;
+    arguments.buffer = give_buffer(device, kind, storage)?;
     arguments.done_with_data = event::READY;
     Ok(())
 }
@@ -92,18 +105,46 @@ unsafe fn upload(
     data: *const u8,
     strides: &[i64],
 ) -> Result<Storage> {
-    let (allocator, size) = (device.run_options.allocator(), shape.byte_size());
-    let mut contents = ShapedBuffer::new(&shape.clone().into(), 0);
+    // SAFETY: the block has the array's size, and the copy fills it before anything reads it.
+    unsafe {
+        let (storage, block) = allocate(device, &shape.clone().into())?;
+        strided::copy(&device.threads, shape, (data, strides), (block, &packed_strides(shape)))?;
+        Ok(storage)
+    }
+}
+
+/// An array of `shape`, whose bytes are those of `parts`, one after another.
+pub fn concatenate(device: &Device, shape: &Shape, parts: &[&[u8]]) -> Result<Storage> {
+    let size: usize = parts.iter().map(|part| part.len()).sum();
+    assert_eq!(Some(size), shape.as_array().map(ArrayShape::byte_size));
+    // SAFETY: the parts fill the block before anything reads it.
+    unsafe {
+        let (storage, mut next) = allocate(device, shape)?;
+        for part in parts {
+            let bytes = ArrayShape::new(ElementType::U8, &[part.len()]);
+            strided::copy(&device.threads, &bytes, (part.as_ptr(), &[1]), (next, &[1]))?;
+            next = next.add(part.len());
+        }
+        Ok(storage)
+    }
+}
+
+/// An array, and the address of its elements.
+///
+/// # Safety
+///
+/// The elements must be written before anything reads them.
+unsafe fn allocate(device: &Device, shape: &Shape) -> Result<(Storage, *mut u8)> {
+    let size = shape.as_array().map_or(0, ArrayShape::byte_size);
+    let (allocator, mut contents) = (device.run_options.allocator(), ShapedBuffer::new(shape, 0));
     let block = if size > 0 { allocator.allocate(0, size)?.as_ptr() } else { std::ptr::null_mut() };
-    // SAFETY: the memory is null, or a whole block of this allocator with no other owner. It has
-    // the array's size, and the copy fills it before anything reads it.
+    // SAFETY: the memory is null, or a whole block of this allocator with no other owner.
     unsafe {
         if size > 0 {
             contents.set_buffer(&[], DeviceMemory::from_raw_parts(block, size))?;
         }
         let owned = ScopedShapedBuffer::from_shaped_buffer(&mut contents, allocator.clone());
-        strided::copy(&device.threads, shape, (data, strides), (block, &packed_strides(shape)))?;
-        Ok(Storage::Owned(owned))
+        Ok((Storage::Owned(owned), block))
     }
 }
 
@@ -121,7 +162,7 @@ arguments!(View {
     dims: GivenSlice<i64>,
     element_type: c_int,
     layout: Given<RequestedLayout>,
-    _device: *const Device,
+    device: Given<Device>,
     on_delete: Option<extern "C" fn(*const u8, *mut c_void)>,
     on_delete_argument: *mut c_void,
     stream: isize,
@@ -131,7 +172,7 @@ arguments!(View {
 
 /// Makes a buffer of memory that another library owns, as for DLPack.
 pub fn view(arguments: &mut View) -> Result<()> {
-    let device = &arguments.client.get()?.device;
+    let (ref device, kind) = destination(&arguments.client, &arguments.device, &arguments.memory)?;
     let shape = array_shape(arguments.element_type, arguments.dims.get()?)?;
     let (shape, address) = (laid_out(&shape, &arguments.layout)?, arguments.data.as_ptr());
     // SAFETY: the caller promises the array.
@@ -156,7 +197,7 @@ pub fn view(arguments: &mut View) -> Result<()> {
         view.set_buffer(&[], memory)?;
         Storage::Viewed { view, _loan: Loan { address, end, argument } }
     };
-    arguments.buffer = give_buffer(device, MemoryKind::of(&arguments.memory), storage)?;
+    arguments.buffer = give_buffer(device, kind, storage)?;
     Ok(())
 }
 
@@ -199,22 +240,24 @@ pub fn to_host(arguments: &mut ToHost) -> Result<()> {
     Ok(())
 }
 
-arguments!(CopyToDevice { buffer: Given<Buffer>, _device: *const Device, copy: *const Buffer });
+arguments!(CopyToDevice { buffer: Given<Buffer>, device: Given<Device>, copy: *const Buffer });
 
 pub fn copy_to_device(arguments: &mut CopyToDevice) -> Result<()> {
-    arguments.copy = duplicate(arguments.buffer.get()?, MemoryKind::Device)?;
+    arguments.copy =
+        duplicate(arguments.buffer.get()?, &arguments.device.get()?.shared(), MemoryKind::Device)?;
     Ok(())
 }
 
 arguments!(CopyToMemory { buffer: Given<Buffer>, memory: Given<Memory>, copy: *const Buffer });
 
 pub fn copy_to_memory(arguments: &mut CopyToMemory) -> Result<()> {
-    arguments.copy = duplicate(arguments.buffer.get()?, arguments.memory.get()?.kind)?;
+    let memory = arguments.memory.get()?;
+    arguments.copy = duplicate(arguments.buffer.get()?, &memory.device(), memory.kind)?;
     Ok(())
 }
 
-fn duplicate(buffer: &Buffer, memory: MemoryKind) -> Result<*const Buffer> {
-    let (device, contents) = (&buffer.description.device, buffer.contents()?);
+fn duplicate(buffer: &Buffer, device: &Arc<Device>, memory: MemoryKind) -> Result<*const Buffer> {
+    let contents = buffer.contents()?;
     let copy = if buffer.description.element_type == element_type::TOKEN {
         token(device)?
     } else {

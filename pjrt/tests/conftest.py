@@ -4,3 +4,4 @@ import os
 
 os.environ["JAX_PLATFORMS"] = "hlojit"
 os.environ["JAX_ENABLE_X64"] = "1"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"

@@ -9,7 +9,11 @@ IMPORTS = "import sys, jax, jax.numpy as jnp, numpy as np\n"
 
 
 def python(code: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    environment = {name: value for name, value in os.environ.items() if "JAX" not in name}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if "JAX" not in name and name != "XLA_FLAGS"
+    }
     command = [sys.executable, "-c", IMPORTS + textwrap.dedent(code)]
     done = subprocess.run(
         command, env=environment | variables, capture_output=True, text=True, check=False

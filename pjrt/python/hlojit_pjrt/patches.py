@@ -8,6 +8,8 @@ import contextvars
 import ctypes
 import dataclasses
 import functools
+import os
+import re
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -40,8 +42,13 @@ def install(library_path: str, stands_in: bool) -> None:
     # JAX creates every registered back end, and would warn about this one in programs that never
     # use it. The priority is below that of its CPU back end, which stays the default.
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
-    options = {"platform": "cpu" if stands_in else PLATFORM}
-    xla_bridge.register_plugin(PLATFORM, priority=-100, library_path=library_path, options=options)
+    platform = "cpu" if stands_in else PLATFORM
+    xla_bridge.register_plugin(
+        PLATFORM,
+        priority=-100,
+        library_path=library_path,
+        options=lambda: {"platform": platform, "devices": _device_count()},
+    )
     if stands_in:
         _replace_cpu_back_end()
         _accept_exports_for_hlojit()
@@ -57,7 +64,16 @@ def install(library_path: str, stands_in: bool) -> None:
     _prepare_compilations(library)
     _share_ffi_registrations(library, stands_in)
     _estimate_lowered_costs()
-    _load_fewer_dialects(options["platform"])
+    _load_fewer_dialects(platform)
+
+
+def _device_count() -> int:
+    """As many as the CPU back end would have."""
+    if jax.config.jax_num_cpu_devices >= 0:
+        return jax.config.jax_num_cpu_devices
+    flags = os.environ.get("XLA_FLAGS", "")
+    counts = re.findall(r"--xla_force_host_platform_device_count=[\"']?(\d+)", flags)
+    return max(int(counts[-1]), 1) if counts else 1
 
 
 def _is_ours(backend: Any) -> bool:
