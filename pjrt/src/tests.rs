@@ -166,6 +166,19 @@ fn a_buffer_is_read_in_the_hosts_layout() {
 }
 
 #[test]
+fn a_buffer_keeps_the_layout_that_it_was_made_with() {
+    let (client, data, dims, order) = (Client::new(), [1i16, 2, 3, 4, 5, 6], [2i64, 3], [0i64, 1]);
+    let layout = [0, 0, 0, 0, address(&order), 2, 0, 0, 0, 0];
+    let array = [client.0, address(&data), S16, address(&dims), 2, 0, 0];
+    let fields = [&array[..], &[0, 0, 0, address(&layout), 0, 0]].concat();
+    let buffer = call("Client_BufferFromHostBuffer", &fields).unwrap()[12];
+    assert_eq!(download::<i16, 6>(buffer, 0).unwrap(), [1, 4, 2, 5, 3, 6]);
+
+    let by_rows = client.compile("ENTRY e { ROOT x = s16[2,3]{1,0} parameter(0) }").unwrap();
+    assert_fails(execute(by_rows, &[buffer], &[]), ErrorKind::InvalidArgument, "{0,1}");
+}
+
+#[test]
 fn what_buffers_cannot_hold_is_refused_at_compile_time() {
     let client = Client::new();
     let compiled = client.compile("ENTRY e { ROOT x = (f32[2], f32[2]) parameter(0) }");
@@ -186,6 +199,8 @@ fn an_argument_is_donated_unless_the_call_keeps_it_or_is_refused() {
     assert_eq!(floats(execute(executable, &[x], &[]).unwrap()), [2f32, 4.0]);
     assert!(is_deleted(x));
     assert_fails(execute(executable, &[x], &[]), ErrorKind::InvalidArgument, "deleted or donated");
+    let ready = call("Buffer_ReadyEvent", &[x, 0]).unwrap()[1];
+    assert_fails(call("Event_Await", &[ready]), ErrorKind::InvalidArgument, "deleted or donated");
 }
 
 #[test]

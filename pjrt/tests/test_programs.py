@@ -31,8 +31,8 @@ def test_linear_algebra_agrees_with_numpy(name: str) -> None:
 
 
 def test_the_schur_and_hessenberg_forms_are_similar_to_their_matrix() -> None:
-    for form, basis in jax_linalg.schur(MATRIX), jax_linalg.hessenberg(MATRIX, calc_q=True):
-        form, basis = np.asarray(form), np.asarray(basis)
+    for factors in jax_linalg.schur(MATRIX), jax_linalg.hessenberg(MATRIX, calc_q=True):
+        form, basis = map(np.asarray, factors)
         assert not np.tril(form, -2).any()
         np.testing.assert_allclose(basis @ form @ basis.T, MATRIX, atol=1e-10)
 

@@ -4,7 +4,7 @@ The library puts a handler in front of Python's: see interrupt.rs. Setting anoth
 it, so a program that handles the signal itself never loses a call.
 """
 
-import _signal
+import _signal  # type: ignore[import-not-found]
 import ctypes
 import functools
 import signal
@@ -32,5 +32,5 @@ def watch(library: ctypes.CDLL) -> None:
             watch_default_handler()
         return previous
 
-    _signal.signal = set_handler_and_watch  # type: ignore[assignment]
+    _signal.signal = set_handler_and_watch
     watch_default_handler()
