@@ -113,6 +113,12 @@ fn an_unknown_operation_is_named_before_its_attributes() {
 }
 
 #[test]
+fn floats_of_six_bits_are_refused_by_name() {
+    let error = HloModule::parse("func.func @main(%x: tensor<f6E2M3FN>) { return }").unwrap_err();
+    assert!(error.message().contains("floats of 6 bits"), "{error}");
+}
+
+#[test]
 fn malformed_operations_name_their_fault() {
     let ragged = "ragged-dot(x, x, sizes), lhs_contracting_dims={1}, rhs_contracting_dims={1}";
     let general = "dot-general(x, x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1}";

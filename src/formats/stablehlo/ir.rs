@@ -102,6 +102,10 @@ impl Type {
     }
 }
 
+pub(super) fn six_bit_floats() -> Error {
+    Error::unimplemented("floats of 6 bits (`f6E2M3FN`, `f6E3M2FN`) are not supported")
+}
+
 pub(super) fn quantized() -> Error {
     Error::unimplemented(
         "quantized types (`!quant.uniform`) are not supported; dequantize the model first",

@@ -6,7 +6,7 @@ use super::reader::{Reader, entry, malformed};
 use crate::error::{Error, Result};
 use crate::formats::stablehlo::dense::Dense;
 use crate::formats::stablehlo::ir::{
-    Attribute, Attributes, Type, file_location, named_location, quantized,
+    Attribute, Attributes, Type, file_location, named_location, quantized, six_bit_floats,
 };
 use crate::hlo::limits::{MAX_NESTING, ShapeBudget, too_deep};
 use crate::shape::{ElementType, Shape};
@@ -311,6 +311,7 @@ impl<'a> Entries<'a> {
                 tuple
             }
             24 | 30 => return Err(quantized()),
+            38 | 39 => return Err(six_bit_floats()),
             code => element_type(code).map_or(Type::Other, Type::Element),
         })
     }

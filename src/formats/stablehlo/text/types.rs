@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Alias, Parser, VALUE_NAME, WORD};
 use crate::error::Result;
 use crate::formats::scanner::Scanner;
-use crate::formats::stablehlo::ir::{Operation, Type, quantized};
+use crate::formats::stablehlo::ir::{Operation, Type, quantized, six_bit_floats};
 use crate::shape::{ElementType, Shape};
 
 type Sizes = SmallVec<[Option<usize>; 4]>;
@@ -86,6 +86,7 @@ impl<'a> Parser<'a> {
                     }
                     Ok(tuple)
                 }
+                "f6E2M3FN" | "f6E3M2FN" => Err(parser.scanner.locate(offset, six_bit_floats())),
                 "" => Err(parser.scanner.expected("a type")),
                 name => parser
                     .skip_angles()
