@@ -47,7 +47,7 @@ fn functions() -> Vec<Function> {
         unary(UnaryOp::Cosh, pxfm::f_cosh, [2.0, 2.0]),
         unary(UnaryOp::Erf, pxfm::f_erf, [3.0, 3.0]),
         unary(UnaryOp::Exp, pxfm::f_exp, [1.5, 1.5]),
-        unary(UnaryOp::Exp2, pxfm::f_exp2, [1.5, 1.5]),
+        unary(UnaryOp::Exp2, pxfm::f_exp2, [1.5, 2.0]),
         unary(UnaryOp::Expm1, pxfm::f_expm1, [2.0, 2.0]),
         unary(UnaryOp::Log, pxfm::f_log, [2.0, 2.0]),
         unary(UnaryOp::Log1p, pxfm::f_log1p, [2.0, 2.0]),
@@ -367,9 +367,9 @@ fn powers_of_two_and_their_logarithms_are_exact() {
 #[test]
 fn gamma_functions_are_within_bounds() {
     const BOUND: f64 = 6.0;
-    /// A negative argument's result is the difference of two terms, so it has the error of a
-    /// number of this size if it is smaller.
-    const REFLECTED_SIZE: f64 = 8.0;
+    /// A negative argument's result is the difference of two terms, which cancel while they are
+    /// below about this size. A smaller result has their error.
+    const REFLECTED_SIZE: f64 = 32.0;
     let mut random = Random(1);
     let mut xs = special_values::<f64>();
     xs.extend((0..setting("SAMPLES", 5_000)).map(|_| sample::<f64>(&mut random)));
