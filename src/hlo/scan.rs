@@ -13,6 +13,20 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
+    /// Whether so many steps must be grouped in blocks or as a tree. They can be if the body is a
+    /// reducer: its inputs are like its carries, and its outputs are its carries.
+    pub(crate) fn is_long_accumulation(&self, body: &Computation, length: usize) -> bool {
+        let (root, count) = (&body[body.root], self.carry_count);
+        let shapes: Vec<_> = body.parameter_shapes().collect();
+        self.is_associative
+            && root.op == Op::Tuple
+            && [root.operands.len(), shapes.len()] == [2 * count; 2]
+            && root.operands[..count] == root.operands[count..]
+            && shapes[..count] == shapes[count..]
+            && shapes.iter().all(|shape| shape.is_static())
+            && length > body.longest_fold()
+    }
+
     /// The operation, if this is a running sum, product, maximum or minimum that may be regrouped.
     pub(crate) fn running_operation(&self, body: &Computation) -> Option<BinaryOp> {
         let root = &body[body.root];

@@ -4,7 +4,7 @@
 //! A long one that rounds goes in blocks, so that its error does not grow with its length.
 
 use super::PassOptions;
-use super::pairwise::{Combine, Pairwise, layers, loop_up_to, with_layers};
+use super::pairwise::{Combine, Pairwise, layers, loop_up_to, unless_first, with_layers};
 use super::rewriter::{Rewriter, rewrite};
 use super::scalar_computation::{as_binary, vectorize};
 use crate::error::Result;
@@ -20,9 +20,9 @@ const MAX_DIRECT_LENGTH: usize = 16;
 
 /// A reduction of everything up to each position along one dimension.
 pub(super) struct Scan {
-    dimension: usize,
-    length: usize,
-    from_end: bool,
+    pub(super) dimension: usize,
+    pub(super) length: usize,
+    pub(super) from_end: bool,
 }
 
 impl Scan {
@@ -56,10 +56,7 @@ impl Scan {
         let initial: Vec<Id> = scalars.iter().map(|&id| r.broadcast(id, &sizes, &[])).collect();
         let longest_fold = r.module[reducer].longest_fold();
         if self.length > longest_fold {
-            let (stack, block) =
-                (Pairwise { combine, dimension: self.dimension }, longest_fold / 2);
-            let empty = stack.empty(r, scalars, &sizes, self.length.div_ceil(block));
-            return self.in_blocks(r, stack, block, [arrays, &initial, &empty]);
+            return self.in_blocks(r, combine, longest_fold / 2, arrays, &initial);
         }
         let carried = [&initial, arrays].concat();
         let mut last = r.counted_loop(self.length, &carried, &[], |r, step, carried, _| {
@@ -74,15 +71,18 @@ impl Scan {
     }
 
     /// Each result combines the total of all earlier blocks with a running total of its own block.
-    fn in_blocks(
+    /// The `initial` arrays have one position along the dimension.
+    pub(super) fn in_blocks(
         &self,
         r: &mut Rewriter<'_>,
-        stack: Pairwise<'_>,
+        combine: Combine<'_>,
         block: usize,
-        [arrays, initial, empty]: [&[Id]; 3],
+        arrays: &[Id],
+        initial: &[Id],
     ) -> Vec<Id> {
         let (count, blocks) = (arrays.len(), self.length.div_ceil(block));
-        let carried = [arrays, empty].concat();
+        let stack = Pairwise { combine, dimension: self.dimension };
+        let carried = [arrays, &stack.empty(r, initial, blocks)].concat();
         let mut last = r.counted_loop(blocks, &carried, initial, |r, number, carried, initial| {
             let (arrays, state) = carried.split_at(count);
             let before = stack.total(r, state, initial);
@@ -97,8 +97,8 @@ impl Scan {
                 let step = r.binary(BinaryOp::Add, fixed[0], step);
                 let position = self.position(r, step);
                 let next = layers(r, arrays, self.dimension, position);
-                let own = (stack.combine)(r, [own, &next], Some(has_begun));
-                let totals = (stack.combine)(r, [&fixed[1..], &own], None);
+                let own = combine(r, [own, &next], Some(has_begun));
+                let totals = combine(r, [&fixed[1..], &own], None);
                 [with_layers(r, arrays, &totals, self.dimension, position), own].concat()
             });
             let (arrays, own) = after.split_at(count);
@@ -132,13 +132,8 @@ pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
             Ok(Scan::recognize(instruction).filter(|_| !is_left).map(|scan| {
                 let combine: Combine<'_> = &|r, pair, has_earlier| {
                     let combined = vectorize(r, reducer, &scan.arguments(pair));
-                    let mut totals = r.results(combined);
-                    if let Some(has_earlier) = has_earlier {
-                        for (total, &later) in totals.iter_mut().zip(pair[1]) {
-                            *total = r.select(has_earlier, *total, later);
-                        }
-                    }
-                    totals
+                    let totals = r.results(combined);
+                    unless_first(r, has_earlier, totals, pair[1])
                 };
                 let results = scan.emit(r, reducer, combine, &instruction.operands);
                 r.pack(&results, &instruction.shape)

@@ -1,25 +1,36 @@
-//! Turns `scan` into a loop, or into the window in which JAX writes a running total.
+//! Turns `scan` into loops, or into the window in which JAX writes a running total.
 
-use super::PassOptions;
+use super::pairwise::{Combine, unless_first};
 use super::reducers::identity_of;
 use super::rewriter::{Rewriter, rewrite};
+use super::{PassOptions, cumulative, inline};
 use crate::error::Result;
 use crate::hlo::{
     BinaryOp, ComputationId, HloModule, Instruction, InstructionId as Id, Op, Scan, WindowDimension,
 };
 use crate::shape::{Dims, ElementType};
 
-pub(super) fn run(module: &mut HloModule, _: &PassOptions<'_>) -> Result<bool> {
+pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<bool> {
     let is_scan = |instruction: &Instruction| matches!(instruction.op, Op::Scan { .. });
-    rewrite(module, is_scan, |r, instruction| {
+    let mut has_calls = false;
+    let changed = rewrite(module, is_scan, |r, instruction| {
         let Op::Scan { scan, body } = instruction.op else { return Ok(None) };
         let operands = &instruction.operands;
+        let length = r.dims(operands[0])[scan.dimension];
         let results = match scan.running_operation(&r.module[body]) {
             Some(op) => running_totals(r, scan, op, operands[0], operands[1]),
+            None if scan.is_long_accumulation(&r.module[body], length) => {
+                has_calls = true;
+                in_blocks(r, scan, body, operands)
+            }
             None => in_steps(r, scan, body, instruction),
         };
         Ok(Some(r.pack(&results, &instruction.shape)))
-    })
+    })?;
+    if has_calls {
+        inline::run(module, options)?;
+    }
+    Ok(changed)
 }
 
 /// A slice as an array with one position along `dimension`.
@@ -57,6 +68,33 @@ fn running_totals(
     let output = r.slice_along(totals, dimension, start, start + length);
     let carry = r.slice_along(totals, dimension, last, last + 1);
     vec![output, r.reshape(carry, &r.dims(initial))]
+}
+
+fn in_blocks(r: &mut Rewriter<'_>, scan: Scan, body: ComputationId, operands: &[Id]) -> Vec<Id> {
+    let Scan { dimension, carry_count, is_reverse, .. } = scan;
+    let (inputs, initial) = operands.split_at(carry_count);
+    let (length, block) = (r.dims(inputs[0])[dimension], r.module[body].longest_fold() / 2);
+    let slice_dims: Vec<Dims> = initial.iter().map(|&carry| r.dims(carry)).collect();
+    let as_slices = |r: &mut Rewriter<'_>, layers: &[Id]| -> Vec<Id> {
+        layers.iter().zip(&slice_dims).map(|(&layer, dims)| r.reshape(layer, dims)).collect()
+    };
+    let as_layers = |r: &mut Rewriter<'_>, slices: &[Id]| -> Vec<Id> {
+        slices.iter().map(|&slice| with_unit_dimension(r, slice, dimension)).collect()
+    };
+    let combine: Combine<'_> = &|r, [earlier, later], has_earlier| {
+        let arguments = [as_slices(r, later), as_slices(r, earlier)].concat();
+        let returned = r.call(body, &arguments);
+        let results = r.elements(returned);
+        let totals = as_layers(r, &results[carry_count..]);
+        unless_first(r, has_earlier, totals, later)
+    };
+    let initial = as_layers(r, initial);
+    let outputs = cumulative::Scan { dimension, length, from_end: is_reverse }
+        .in_blocks(r, combine, block, inputs, &initial);
+    let last = if is_reverse { 0 } else { length - 1 };
+    let carries: Vec<Id> =
+        outputs.iter().map(|&output| r.slice_along(output, dimension, last, last + 1)).collect();
+    [outputs, as_slices(r, &carries)].concat()
 }
 
 fn in_steps(

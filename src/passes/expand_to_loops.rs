@@ -192,9 +192,8 @@ fn reduce_window(
     };
     r.counted_loop(count(counts), &totals, operands, |r, position, totals, operands| {
         let (arrays, initial) = operands.split_at(totals.len());
-        let target = unravel(r, position, counts);
-        let (empty, fixed) =
-            (stack.empty(r, initial, &[1], count(&sizes)), [arrays, &target].concat());
+        let (target, initial) = (unravel(r, position, counts), as_vectors(r, initial));
+        let (empty, fixed) = (stack.empty(r, &initial, count(&sizes)), [arrays, &target].concat());
         let state = r.counted_loop(count(&sizes), &empty, &fixed, |r, position, state, fixed| {
             let (arrays, target) = fixed.split_at(totals.len());
             let tap = unravel(r, position, &sizes);
@@ -202,7 +201,6 @@ fn reduce_window(
             let values = as_vectors(r, &values);
             stack.push(r, state, &values, Some(valid))
         });
-        let initial = as_vectors(r, initial);
         let results = stack.total(r, &state, &initial);
         totals.iter().zip(results).map(|(&total, new)| store(r, total, &target, new)).collect()
     })

@@ -12,6 +12,17 @@ use crate::shape::ElementType::S64;
 /// scalar `pred` that is false, the earlier arrays mean nothing, and the result is the later ones.
 pub(super) type Combine<'c> = &'c dyn Fn(&mut Rewriter<'_>, [&[Id]; 2], Option<Id>) -> Vec<Id>;
 
+/// Completes a [`Combine`] that has computed `totals` whether or not there are earlier arrays.
+pub(super) fn unless_first(
+    r: &mut Rewriter<'_>,
+    has_earlier: Option<Id>,
+    totals: Vec<Id>,
+    later: &[Id],
+) -> Vec<Id> {
+    let Some(has_earlier) = has_earlier else { return totals };
+    totals.iter().zip(later).map(|(&total, &later)| r.select(has_earlier, total, later)).collect()
+}
+
 /// A stack's state is the `s64` count of values, and then an array for each of the reducer's.
 #[derive(Clone, Copy)]
 pub(super) struct Pairwise<'c> {
@@ -21,18 +32,14 @@ pub(super) struct Pairwise<'c> {
 }
 
 impl Pairwise<'_> {
-    /// The state of a stack for at most `capacity` values of the types of `scalars`, and of `dims`.
-    pub(super) fn empty(
-        self,
-        r: &mut Rewriter<'_>,
-        scalars: &[Id],
-        dims: &[usize],
-        capacity: usize,
-    ) -> Vec<Id> {
-        let mut dims = dims.to_vec();
-        dims[self.dimension] = capacity.ilog2() as usize + 2;
+    /// The state of a stack for at most `capacity` values with the shapes of `model`.
+    pub(super) fn empty(self, r: &mut Rewriter<'_>, model: &[Id], capacity: usize) -> Vec<Id> {
         let mut state = vec![r.scalar(S64, 0.0)];
-        state.extend(scalars.iter().map(|&scalar| r.broadcast(scalar, &dims, &[])));
+        for &array in model {
+            let mut dims = r.dims(array);
+            dims[self.dimension] = capacity.ilog2() as usize + 2;
+            state.push(r.full(r.element_type(array), &dims, 0.0));
+        }
         state
     }
 
@@ -88,9 +95,12 @@ pub(super) fn layers(
     dimension: usize,
     position: Id,
 ) -> Vec<Id> {
-    let (starts, mut sizes) = (starts(r, arrays[0], dimension, position), r.dims(arrays[0]));
-    sizes[dimension] = 1;
-    arrays.iter().map(|&array| r.dynamic_slice(array, &starts, &sizes)).collect()
+    let layer = |&array: &Id| {
+        let (starts, mut sizes) = (starts(r, array, dimension, position), r.dims(array));
+        sizes[dimension] = 1;
+        r.dynamic_slice(array, &starts, &sizes)
+    };
+    arrays.iter().map(layer).collect()
 }
 
 /// The arrays, with `layers` at one position of a dimension.
@@ -101,9 +111,11 @@ pub(super) fn with_layers(
     dimension: usize,
     position: Id,
 ) -> Vec<Id> {
-    let starts = starts(r, arrays[0], dimension, position);
-    let pairs = arrays.iter().zip(layers);
-    pairs.map(|(&array, &layer)| r.dynamic_update_slice(array, layer, &starts)).collect()
+    let updated = |(&array, &layer): (&Id, &Id)| {
+        let starts = starts(r, array, dimension, position);
+        r.dynamic_update_slice(array, layer, &starts)
+    };
+    arrays.iter().zip(layers).map(updated).collect()
 }
 
 /// [`Rewriter::counted_loop`], with an `s64` scalar for the number of trips.
