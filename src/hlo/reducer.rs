@@ -7,7 +7,7 @@ use super::{BinaryOp, Computation, Op, UnaryOp};
 use crate::shape::{ElementType, Shape};
 
 /// The most elements of 32 bits or more that are combined one after another. That many equal terms
-/// in `f32` drift by at most 6e-6 of their sum.
+/// in `f32` drift by up to 4e-6 of their sum.
 pub(crate) const LONGEST_FOLD: usize = 256;
 
 /// The same for narrow floats, some of which cannot count much further.

@@ -112,6 +112,10 @@ struct Steps {
 type BlockBody<'b, 'n> =
     &'b mut dyn FnMut(&mut NestEmitter<'n>, &Position, usize, Vec<Element>) -> Vec<Element>;
 
+/// Emits one iteration of a loop from its counter, and maps the carried values.
+type LoopBody<'b, 'n> =
+    &'b mut dyn FnMut(&mut NestEmitter<'n>, Value, Vec<Element>) -> Vec<Element>;
+
 struct NestEmitter<'n> {
     e: &'n mut Emitter,
     module: &'n HloModule,
@@ -201,7 +205,7 @@ impl<'n> NestEmitter<'n> {
         Range { start, end }: Range<Value>,
         step: usize,
         carried: Vec<Element>,
-        body: &mut dyn FnMut(&mut Self, Value, Vec<Element>) -> Vec<Element>,
+        body: LoopBody<'_, 'n>,
     ) -> Vec<Element> {
         let parts = carried.iter().flat_map(|element| element.parts());
         let at_head = self.e.begin_loop(&std::iter::once(start).chain(parts).collect::<Vec<_>>());
