@@ -1,11 +1,11 @@
 //! What a compiled program tells of itself: its text, its cost and its use of memory.
 
-use hlojit::{ArrayShape, HloModule, Result};
+use hlojit::{HloModule, Result};
 use prost::Message;
 
 use crate::abi::{self, Attribute, Given, Lent, Listed, arguments};
 use crate::error::invalid;
-use crate::executable::{Code, Executable};
+use crate::executable::{Code, Executable, Port};
 
 fn optimized(code: &Code) -> Result<HloModule> {
     hlojit::optimize(code.module.clone(), &code.options)
@@ -104,16 +104,18 @@ pub struct MemoryUse {
     _allocations: [i64; 3],
 }
 
+/// The arguments and the outputs are those of one device.
 pub fn memory_use(executable: &Executable) -> Result<MemoryUse> {
-    fn bytes<'a>(arrays: impl Iterator<Item = &'a ArrayShape>) -> i64 {
+    fn bytes<'a>(ports: impl Iterator<Item = &'a Port>) -> i64 {
+        let arrays = ports.flat_map(|port| port.shape.leaves());
         arrays.fold(0, |sum: i64, array| sum.saturating_add(array.byte_size() as i64))
     }
     let compiled = &executable.code()?.executable;
-    let (inputs, outputs) = (compiled.signature().inputs(), compiled.signature().outputs());
-    let aliased = outputs.iter().filter(|output| output.aliased_input().is_some());
-    let aliased = bytes(aliased.map(|output| output.shape()));
-    let arguments = bytes(inputs.iter().map(|input| input.shape()));
-    let outputs = bytes(outputs.iter().map(|output| output.shape()));
+    let inputs = compiled.signature().inputs().iter();
+    let aliased = inputs.filter(|input| input.aliased_output().is_some());
+    let aliased = bytes(aliased.map(|input| &executable.parameters[input.parameter()]));
+    let arguments = bytes(executable.parameters.iter());
+    let outputs = bytes(executable.outputs.iter().map(|output| &output.port));
     let scratch = compiled.scratch_bytes() as i64;
     let total = arguments.saturating_add(outputs - aliased).saturating_add(scratch);
     let (code, peak) = (compiled.code_bytes() as i64, total);

@@ -225,3 +225,20 @@ def test_several_processes_are_pointed_to_mpi():
             print(error)
     """
     assert "MPI" in python(code, JAX_PLATFORMS="hlojit").stdout
+
+
+def test_memory_analysis_counts_one_device_and_the_code_of_regions(mesh):
+    def analysis(body):
+        region = jax.shard_map(body, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
+        return jax.jit(region).lower(placed(X, mesh, "data")).compile().memory_analysis()
+
+    plain, long = analysis(lambda x: -x), analysis(lambda x: jnp.tan(jnp.exp(x)))
+    assert plain.argument_size_in_bytes == plain.output_size_in_bytes == jnp.asarray(X).nbytes // 2
+    assert long.generated_code_size_in_bytes > plain.generated_code_size_in_bytes
+
+
+def test_a_program_over_a_mesh_needs_no_arguments(mesh):
+    ranks = jax.shard_map(
+        lambda: lax.axis_index("data")[None], mesh=mesh, in_specs=(), out_specs=P("data")
+    )
+    assert_shards_hold(jax.jit(ranks)(), np.arange(2))

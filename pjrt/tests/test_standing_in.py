@@ -11,7 +11,7 @@ from processes import python
 
 
 def test_the_platform_is_the_cpu_and_the_kind_is_hlojit() -> None:
-    (device,) = jax.devices()
+    device = jax.devices()[0]
     assert jax.devices("cpu") == jax.devices("hlojit") == [device]
     assert (device.platform, device.device_kind) == ("cpu", "hlojit")
     assert "hlojit" in device.client.platform_version

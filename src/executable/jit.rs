@@ -37,7 +37,8 @@ pub(super) fn compile(
     }
     common.kernel_map = code.kernel_map.clone();
     let needs = Needs { scratch: code.arena_bytes(), ..needs };
-    finish(JitExecutable { common, code }, needs, options)
+    let region_code_bytes = options.custom_calls().compiled_code_bytes();
+    finish(JitExecutable { common, code, region_code_bytes }, needs, options)
 }
 
 /// Runs the passes, and returns the target that they assumed.
@@ -72,6 +73,7 @@ pub(crate) fn pass_options(options: &CompileOptions) -> Result<PassOptions<'_>> 
 struct JitExecutable {
     common: Common,
     code: lower::Compiled,
+    region_code_bytes: usize,
 }
 
 impl Program for JitExecutable {
@@ -84,7 +86,7 @@ impl Program for JitExecutable {
     }
 
     fn machine_code_bytes(&self) -> usize {
-        self.code.code_bytes()
+        self.code.code_bytes() + self.region_code_bytes
     }
 
     unsafe fn launch(&self, buffers: &[*mut u8], context: &RunContext<'_>) -> Result<()> {

@@ -221,6 +221,10 @@ impl CompiledCall for Region {
         self.workspace_bytes
     }
 
+    fn code_bytes(&self) -> usize {
+        self.body.code_bytes()
+    }
+
     unsafe fn run(&self, buffers: &[*mut u8], workspace: *mut u8, workers: &Workers) -> Result<()> {
         let (memory, devices) = (Memory { buffers, workspace }, self.places.len());
         let (transport, stop) = (SharedMemory::new(0..devices), workers.cancellation().child());

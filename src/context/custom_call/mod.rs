@@ -107,6 +107,11 @@ impl CustomCalls {
         self.compiled.insert(target, Arc::new(call));
     }
 
+    /// The size of the machine code of the targets that were compiled along with the module.
+    pub(crate) fn compiled_code_bytes(&self) -> usize {
+        self.compiled.values().map(|call| call.code_bytes()).sum()
+    }
+
     /// Finds the target of `call`, and checks everything that it assumes about its buffers.
     pub(crate) fn resolve(
         &self,

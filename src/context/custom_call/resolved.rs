@@ -81,6 +81,8 @@ pub(crate) trait CompiledCall: Send + Sync {
 
     fn workspace_bytes(&self) -> usize;
 
+    fn code_bytes(&self) -> usize;
+
     /// # Safety
     ///
     /// That of [`ResolvedCall::run`], for arrays of these shapes.
