@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -83,7 +84,7 @@ def manual_step(weights: Weights, inputs: jax.Array, targets: jax.Array) -> Weig
 def training(is_manual: bool) -> Call:
     """A step of a perceptron whose batch is sharded and whose weights are replicated."""
     widths = [256, 512, 512, 16]
-    shapes = zip(widths, widths[1:], strict=False)
+    shapes = pairwise(widths)
     weights = [normal(seed, shape, P()) / shape[0] ** 0.5 for seed, shape in enumerate(shapes)]
     inputs, targets = (normal(9, (512, width), P("batch")) for width in (widths[0], widths[-1]))
     specs = (P(), P("batch"), P("batch"))

@@ -12,7 +12,7 @@ from processes import python
 
 def test_the_platform_is_the_cpu_and_the_kind_is_hlojit() -> None:
     device = jax.devices()[0]
-    assert jax.devices("cpu") == jax.devices("hlojit") == [device]
+    assert jax.devices("cpu") == jax.devices("hlojit") == jax.devices()
     assert (device.platform, device.device_kind) == ("cpu", "hlojit")
     assert "hlojit" in device.client.platform_version
     assert jax.jit(lambda x: jax.lax.platform_dependent(x, cpu=jnp.negative, cuda=abs))(3) == -3
