@@ -14,7 +14,7 @@ use super::lapack::Widen as Supported;
 use super::scalar::Scalar as Supported;
 use super::{Buffer, Element, Operation, Signature, cholesky};
 use crate::rows::{Rows, Shared};
-use crate::{Interrupted, Workers};
+use crate::{Cancellation, Interrupted, Workers};
 
 /// A batch with less work, in cycles, is done before another thread could help.
 const PARALLEL_COST: usize = 40_000;
@@ -127,9 +127,9 @@ impl Plan {
         }
         for index in 0..self.batch {
             // SAFETY: the caller's promise.
-            unsafe { self.run_one(index, buffers, workspace) };
+            unsafe { self.run_one(index, buffers, workspace, workers) };
         }
-        Ok(())
+        workers.check()
     }
 
     #[inline(never)]
@@ -145,19 +145,32 @@ impl Plan {
         // for itself, and writes only its own share of the results.
         unsafe {
             shares.run(workspace, workers, |index, scratch| {
-                self.run_one(index, buffers.get(), scratch.as_mut_ptr())
+                self.run_one(index, buffers.get(), scratch.as_mut_ptr(), workers)
             })
         }
     }
 
     #[inline(always)]
-    unsafe fn run_one(&self, index: usize, buffers: &[*mut u8], workspace: *mut u8) {
+    unsafe fn run_one(
+        &self,
+        index: usize,
+        buffers: &[*mut u8],
+        workspace: *mut u8,
+        workers: &Workers,
+    ) {
         let workspace: &mut [MaybeUninit<u8>] = match self.workspace_bytes {
             0 => &mut [],
             // SAFETY: the caller lends these bytes.
             bytes => unsafe { slice::from_raw_parts_mut(workspace.cast(), bytes) },
         };
-        let mut problem = Problem { buffers, strides: &self.strides, index, next: 0, workspace };
+        let mut problem = Problem {
+            buffers,
+            strides: &self.strides,
+            index,
+            next: 0,
+            workspace,
+            cancellation: workers.cancellation(),
+        };
         (self.solve)(&self.operation, &mut problem);
     }
 }
@@ -175,7 +188,7 @@ fn solve<T: Supported>(operation: &Operation, problem: &mut Problem) {
     match *operation {
         Operation::TriangularSolve(solve) => {
             let (a, b) = (problem.operand::<T>(), problem.operand());
-            solve.apply(a, problem.result_from(b));
+            solve.apply(a, problem.result_from(b), problem.cancellation);
         }
         Operation::Cholesky { n, lower } => {
             let a = problem.operand::<T>();
@@ -193,6 +206,7 @@ pub(super) struct Problem<'a> {
     strides: &'a [usize],
     index: usize,
     next: usize,
+    cancellation: &'a Cancellation,
     pub workspace: &'a mut [MaybeUninit<u8>],
 }
 

@@ -1,6 +1,7 @@
 //! Triangular solves with several right-hand sides (`trsm`).
 
 use super::scalar::{Scalar, subtract_multiple, sum_of};
+use crate::Cancellation;
 
 /// The right-hand sides that are solved side by side, and the largest order for which they are.
 const TILE_COLUMNS: usize = 4;
@@ -34,16 +35,17 @@ impl TriangularSolve {
         if self.left { self.rows } else { self.columns }
     }
 
-    /// Replaces `b` by the solution.
+    /// Replaces `b` by the solution, or by a part of it if the run is cancelled.
     #[inline(always)]
-    pub(super) fn apply<T: Scalar>(&self, a: &[T], b: &mut [T]) {
+    #[cfg_attr(not(feature = "linalg"), expect(unused_variables))]
+    pub(super) fn apply<T: Scalar>(&self, a: &[T], b: &mut [T], cancellation: &Cancellation) {
         let n = self.order();
         if b.is_empty() {
             return;
         }
         #[cfg(feature = "linalg")]
         if n > super::SMALL && b.len() > super::SMALL * super::SMALL {
-            return self.blocked(a, b);
+            return self.blocked(a, b, cancellation);
         }
         if self.left && (5..=TILE_ORDER).contains(&n) && self.columns >= TILE_COLUMNS {
             self.on_the_left_by_tiles(a, b)
@@ -146,12 +148,17 @@ impl TriangularSolve {
 
     #[cfg(feature = "linalg")]
     #[inline(never)]
-    fn blocked<T: Scalar>(&self, a: &[T], b: &mut [T]) {
+    fn blocked<T: Scalar>(&self, a: &[T], b: &mut [T], cancellation: &Cancellation) {
         use faer::linalg::triangular_solve::{
             solve_lower_triangular_in_place_with_conj as solve,
             solve_unit_lower_triangular_in_place_with_conj as solve_unit,
         };
         use faer::{Conj, MatMut, MatRef, Par};
+
+        /// The operations between two polls for cancellation, unless the fewest columns take more.
+        const PANEL_WORK: usize = 1 << 31;
+        /// Each panel reads the whole triangle, which this many columns make up for.
+        const MIN_PANEL_COLUMNS: usize = 256;
 
         // Views turn every case into a lower triangle on the left.
         let mut a = MatRef::from_column_major_slice(a, self.order(), self.order());
@@ -167,10 +174,16 @@ impl TriangularSolve {
             (a, b) = (a.reverse_rows_and_cols(), b.reverse_rows_mut());
         }
         let conj = if self.transpose == Transpose::Adjoint { Conj::Yes } else { Conj::No };
-        if self.unit_diagonal {
-            solve_unit(a, conj, b, Par::Seq)
-        } else {
-            solve(a, conj, b, Par::Seq)
+        let width = (PANEL_WORK / self.order() / self.order()).max(MIN_PANEL_COLUMNS);
+        while b.ncols() > 0 && !cancellation.is_cancelled() {
+            let columns = width.min(b.ncols());
+            let (panel, rest) = b.split_at_col_mut(columns);
+            if self.unit_diagonal {
+                solve_unit(a, conj, panel, Par::Seq)
+            } else {
+                solve(a, conj, panel, Par::Seq)
+            }
+            b = rest;
         }
     }
 }
@@ -210,5 +223,23 @@ mod tests {
                 if left { &a * x } else { x * &a }.assert_close(&b, precision);
             }
         }
+    }
+
+    #[test]
+    #[cfg(feature = "linalg")]
+    fn a_large_solve_stops_when_it_is_cancelled() {
+        let (rows, columns, transpose) = (40, 40, Transpose::No);
+        let solve = TriangularSolve {
+            rows,
+            columns,
+            left: true,
+            lower: true,
+            transpose,
+            unit_diagonal: false,
+        };
+        let (cancellation, mut b) = (Cancellation::new(), [1f32; 1600]);
+        cancellation.cancel();
+        solve.apply(&[2f32; 1600], &mut b, &cancellation);
+        assert_eq!(b, [1.0; 1600]);
     }
 }

@@ -95,6 +95,9 @@ impl Sort {
                 let (items, spare) = cast_slice_mut(scratch)[..2 * length].split_at_mut(length);
                 items.iter_mut().zip(row * length..).for_each(|(item, position)| *item = position);
                 let order = merge::sort(items, spare, precedes, workers);
+                if workers.check().is_err() {
+                    return;
+                }
                 self.permute(
                     arrays.get(),
                     0,
