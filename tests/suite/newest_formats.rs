@@ -147,3 +147,15 @@ fn malformed_operations_name_their_fault() {
         assert!(error.message().contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_dependency_on_a_future_has_the_layout_of_a_scalar() {
+    let text = r#"func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+      stablehlo.custom_call @control_dep(%x, %x) {has_side_effect = true, result_layouts = [],
+        operand_layouts = [dense<> : tensor<0xindex>, dense<0> : tensor<1xindex>]}
+        : (tensor<4xf32>, tensor<4xf32>) -> ()
+      return %x : tensor<4xf32>
+    }"#;
+    let module = HloModule::from_bytes(text.as_bytes(), "dependency").unwrap();
+    assert!(module.to_string().contains("control_dep"));
+}

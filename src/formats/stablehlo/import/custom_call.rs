@@ -183,8 +183,10 @@ impl<'b, 'a> Importer<'b, 'a> {
             _ => Shape::tuple(laid_out(&results, result_layouts)?),
         };
         let shapes = operands.iter().map(|operand| Ok(operand.shape()?.with_default_layout()));
-        let operand_layouts =
-            laid_out(&shapes.collect::<Result<Vec<_>>>()?, a.array("operand_layouts"))?;
+        // A dependency reads no elements, and gives a future the layout of a scalar.
+        let is_dependency = a.text("call_target_name")? == "control_dep";
+        let layouts = if is_dependency { &[] } else { a.array("operand_layouts") };
+        let operand_layouts = laid_out(&shapes.collect::<Result<Vec<_>>>()?, layouts)?;
         let aliases = a
             .array("output_operand_aliases")
             .iter()
