@@ -62,6 +62,12 @@ def test_an_export_that_was_made_for_the_platform_hlojit_runs(tmp_path: Path) ->
     assert exported.call(np.full((1, 1), 4, np.float32)).tolist() == [[0.25]]
 
 
+def test_an_array_of_strings_is_held() -> None:
+    words = np.array(["alpha", "βήτα"], np.dtypes.StringDType())
+    held = jax.device_put(words, jax.devices()[0])
+    assert jax.device_get(held).tolist() == words.tolist()
+
+
 def test_a_sparse_system_is_solved() -> None:
     pytest.importorskip("scipy", reason="JAX solves it with SciPy")
     from jax.experimental import sparse

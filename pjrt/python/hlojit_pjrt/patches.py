@@ -16,6 +16,7 @@ from typing import Any
 
 import jax
 from jax._src import (
+    api,
     buffer_callback,
     callback,
     checkify,
@@ -54,6 +55,7 @@ def install(library_path: str, stands_in: bool) -> None:
         _accept_exports_for_hlojit()
         _redirect_transformations()
         _copy_dlpack_tensors()
+        _accept_string_arrays()
         _skip_persistent_cache()
         # That would import SciPy, whose LAPACK hlojit does not call.
         lapack.prepare_lapack_call = lapack.build_lapack_fn_target
@@ -268,6 +270,16 @@ def _copy_dlpack_tensors() -> None:
         # After the type of device may come a layout, which JAX also applies afterwards.
         others = (*others[:1], *[None] * len(others[1:]))
         return original(tensor, device, _DLPACK_COPY_REQUESTS[copy], False, *others)
+
+
+def _accept_string_arrays() -> None:
+    """jaxlib holds these itself, but JAX lets it only for a device whose kind is `cpu`."""
+
+    @_patch(api, "_check_string_compatible_sharding")
+    def check(original: Callable[[Any], None], place: Any) -> None:
+        devices = getattr(place, "device_set", [place])
+        if any(getattr(device, "device_kind", None) != PLATFORM for device in devices):
+            original(place)
 
 
 def _skip_persistent_cache() -> None:
