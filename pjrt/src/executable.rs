@@ -228,6 +228,10 @@ impl Lists {
         self.memory_kinds.lend()
     }
 
+    pub fn is_parameter_layout(&self, number: usize, layout: &Layout) -> bool {
+        self.parameter_layouts[number].0 == layout.0
+    }
+
     pub fn parameter_layouts(&self) -> Listed<Box<Layout>> {
         Listed::new(&self.parameter_layouts)
     }

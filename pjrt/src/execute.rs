@@ -1,5 +1,6 @@
 //! Runs an executable on the caller's thread, with donation.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -13,7 +14,7 @@ use crate::buffer::{Buffer, Contents, Description, Storage};
 use crate::error::invalid;
 use crate::event::{self, Event};
 use crate::executable::{Executable, Port, Program};
-use crate::{ffi, interrupt, profiler};
+use crate::{ffi, interrupt, profiler, transfer};
 
 arguments!(Options {
     _send_and_receive: [*const c_void; 4],
@@ -214,8 +215,16 @@ fn run_once(
         None => arguments[0][number].get()?.contents(),
     };
     let mut contents = Vec::with_capacity(program.parameters.len());
+    let mut not_donated = Cow::Borrowed(not_donated);
     for (number, port) in program.parameters.iter().enumerate() {
-        contents.push(of_argument(number, join(number, port))?);
+        let mut held = of_argument(number, join(number, port))?;
+        // JAX compiles for an array's layout only if the array is committed to its device.
+        let given = &arguments[0][number].get()?.description;
+        if port.division.is_none() && !program.lists.is_parameter_layout(number, &given.layout) {
+            held = transfer::reordered(&given.device, held, &port.shape)?;
+            not_donated.to_mut().push(number as i64);
+        }
+        contents.push(held);
     }
 
     let aliased = code.signature().inputs().iter().filter(|input| input.aliased_output().is_some());
@@ -225,7 +234,7 @@ fn run_once(
     }
     let mut is_donated = vec![false; contents.len()];
     aliased.for_each(|number| is_donated[number] = true);
-    for &number in not_donated {
+    for &number in not_donated.iter() {
         is_donated.get_mut(number as usize).into_iter().for_each(|flag| *flag = false);
     }
     arguments.iter().try_for_each(|list| check_single_use(list, &is_donated))?;

@@ -175,7 +175,7 @@ fn a_buffer_keeps_the_layout_that_it_was_made_with() {
     assert_eq!(download::<i16, 6>(buffer, 0).unwrap(), [1, 4, 2, 5, 3, 6]);
 
     let by_rows = client.compile("ENTRY e { ROOT x = s16[2,3]{1,0} parameter(0) }").unwrap();
-    assert_fails(execute(by_rows, &[buffer], &[]), ErrorKind::InvalidArgument, "{0,1}");
+    assert_eq!(download::<i16, 6>(execute(by_rows, &[buffer], &[]).unwrap(), 0).unwrap(), data);
 }
 
 #[test]

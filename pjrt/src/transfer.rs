@@ -9,7 +9,7 @@ use hlojit::{
 };
 
 use crate::abi::{self, Given, GivenSlice, arguments};
-use crate::buffer::{Buffer, Description, Loan, Storage};
+use crate::buffer::{Buffer, Contents, Description, Loan, Storage};
 use crate::client::Client;
 use crate::device::Device;
 use crate::element_type;
@@ -146,6 +146,23 @@ unsafe fn allocate(device: &Device, shape: &Shape) -> Result<(Storage, *mut u8)>
         let owned = ScopedShapedBuffer::from_shaped_buffer(&mut contents, allocator.clone());
         Ok((Storage::Owned(owned), block))
     }
+}
+
+/// A copy in the layout of `shape`. Contents of another shape are left for the run to refuse.
+#[cold]
+pub fn reordered(device: &Device, contents: Contents, shape: &Shape) -> Result<Contents> {
+    let (Some(wanted), Ok(array)) = (shape.as_array(), contents.as_shaped_buffer().array(&[]))
+    else {
+        return Ok(contents);
+    };
+    let given = array.shape();
+    if !wanted.is_static()
+        || (given.element_type(), given.dims()) != (wanted.element_type(), wanted.dims())
+    {
+        return Ok(contents);
+    }
+    // SAFETY: a buffer's array is packed, and has these elements and dimensions.
+    unsafe { upload(device, wanted, array.bytes().as_ptr(), &packed_strides(given)) }.map(Arc::new)
 }
 
 /// JAX counts on every back end to refuse a view that is aligned to less.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.experimental.layout import Format, Layout
+from jax.experimental.layout import Format, Layout, with_layout_constraint
 
 HOST = np.arange(24.0).reshape(2, 3, 4)
 
@@ -76,6 +76,12 @@ def test_a_program_takes_and_gives_any_layouts(donated: tuple[int, ...]) -> None
     assert [y.format.layout.major_to_minor for y in (more, same)] == [(2, 1, 0), (0, 2, 1)]
     np.testing.assert_array_equal(more, HOST + 1)
     np.testing.assert_array_equal(same, HOST)
+
+
+def test_an_uncommitted_array_in_another_layout_is_read_in_order() -> None:
+    x = jax.jit(lambda x: with_layout_constraint(x * 2, Layout((2, 0, 1))))(HOST)
+    np.testing.assert_array_equal(x + 0, HOST * 2)
+    np.testing.assert_array_equal(jax.jit(jnp.negative, donate_argnums=0)(x), HOST * -2)
 
 
 @pytest.mark.parametrize("kind", ["pinned_host", "unpinned_host"])
