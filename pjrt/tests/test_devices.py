@@ -97,6 +97,16 @@ def test_explicit_axes_and_unreduced_results():
         assert_array_equal(jax.sharding.reshard(partial, P("data")), X @ W)
 
 
+def test_regions_keep_the_terms_of_an_unreduced_array():
+    mesh = jax.make_mesh((4,), ("data",), (AxisType.Explicit,))
+    unreduced = P(unreduced={"data"})
+    with jax.set_mesh(mesh):
+        terms = jax.jit(jax.shard_map(lambda x: x, out_specs=unreduced))(placed(X, mesh, "data"))
+        assert_array_equal([shard.data for shard in terms.addressable_shards], np.split(X, 4))
+        total = jax.shard_map(lambda x: lax.psum(x, "data"), in_specs=unreduced, out_specs=P())
+        assert_array_equal(jax.jit(total)(terms), sum(np.split(X, 4)))
+
+
 @pytest.mark.parametrize("spec", [P(), P("data"), P(None, "model")])
 def test_donated_state_is_updated_in_place(mesh, spec):
     step = jax.jit(lambda state: state + 1, donate_argnums=0)
@@ -173,6 +183,16 @@ def test_each_device_calls_back():
     seen = []
     jax.pmap(lambda x: jax.debug.callback(lambda n: seen.append(int(n)), x))(np.arange(4))
     assert sorted(seen) == [0, 1, 2, 3]
+
+
+def test_a_callback_does_not_see_the_callers_mesh(mesh):
+    def body(x):
+        return jax.pure_callback(lambda x: x + 1, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+    with jax.set_mesh(mesh):
+        region = jax.shard_map(body, in_specs=P("data"), out_specs=P("data"))
+        assert_array_equal(region(placed(X, mesh, "data")), X + 1)
+        assert jax.sharding.get_mesh() == mesh
 
 
 def spin_unless_first(action):

@@ -5,6 +5,7 @@ import itertools
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -59,8 +60,13 @@ class _HostCall(ctypes.Structure):
 class CallbackList:
     """The functions of one program, which the library knows by `key` for as long as this lives."""
 
-    def __init__(self, functions: Sequence[Callable[..., Sequence[Any]]]) -> None:
+    def __init__(
+        self,
+        functions: Sequence[Callable[..., Sequence[Any]]],
+        context: Callable[[], AbstractContextManager[None]],
+    ) -> None:
         self.functions = list(functions)
+        self.context = context
         self.key = next(_keys)
         _lists[self.key] = self
 
@@ -92,7 +98,9 @@ def _handle(pointer: Any) -> None:
     call = pointer.contents
     message = b""
     try:
-        _lists[call.list](call)
+        functions = _lists[call.list]
+        with functions.context():
+            functions(call)
     except BaseException:  # noqa: BLE001 (ctypes would drop it, and its message with it)
         message = traceback.format_exc().encode(errors="replace")
     start = ctypes.cast(ctypes.c_char_p(message), ctypes.c_void_p)

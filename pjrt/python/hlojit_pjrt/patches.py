@@ -4,6 +4,7 @@ hlojit either stands in for the CPU back end, under the name `cpu`, and so gets 
 for it, or stands beside it under its own name, and borrows the rules that it needs.
 """
 
+import contextlib
 import contextvars
 import ctypes
 import dataclasses
@@ -11,7 +12,7 @@ import functools
 import os
 import re
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,6 +25,8 @@ from jax._src import (
     compiler,
     core,
     debugging,
+    mesh,
+    sharding_impls,
     xla_bridge,
     xla_transform,
 )
@@ -116,12 +119,22 @@ def _prepare_compilations(library: ctypes.CDLL) -> None:
         if _is_ours(backend):
             interrupts.watch(library)
             if host_callbacks:
-                functions = callbacks.CallbackList(host_callbacks)
+                functions = callbacks.CallbackList(host_callbacks, _outside_meshes)
                 option = ("hlojit_callbacks", functions.key)
                 options.env_option_overrides = [*options.env_option_overrides, option]
                 # The executable owns its callbacks, so the list lives as long as it does.
                 host_callbacks = [*host_callbacks, functions]
         return original(backend, module, executable_devices, options, host_callbacks)
+
+
+@contextlib.contextmanager
+def _outside_meshes() -> Iterator[None]:
+    """A callback's arguments are on one device, but it may run on a thread that has set a mesh."""
+    with (
+        mesh.use_abstract_mesh(mesh.empty_abstract_mesh),
+        sharding_impls._internal_use_concrete_mesh(mesh.empty_concrete_mesh),
+    ):
+        yield
 
 
 def _share_ffi_registrations(library: ctypes.CDLL, stands_in: bool) -> None:

@@ -153,7 +153,7 @@ impl<'b, 'a> Importer<'b, 'a> {
             let name = origin(&parameter.name(number), &parameter.location);
             let mut value = self.builder.parameter_from(name, laid_out.with_default_layout());
             if let Some(stack) = &stack {
-                value = stack.unstack(self.builder, value)?;
+                value = self.unstack(value, stack)?;
             }
             if let Some(sharding) = sharding {
                 value = self.placed(value, sharding)?;
@@ -177,7 +177,7 @@ impl<'b, 'a> Importer<'b, 'a> {
         for (number, sharding) in result_shardings.iter_mut().enumerate() {
             *sharding = sharding.take().filter(is_divided);
             if let Some(sharding) = sharding {
-                results[number] = sharding.stack(self.builder, results[number])?;
+                results[number] = self.stack(results[number], sharding)?;
                 result_shapes[number] = stacked(result_shapes[number].clone(), Some(sharding))?;
             }
         }

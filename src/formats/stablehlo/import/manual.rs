@@ -83,7 +83,7 @@ impl<'b, 'a> Importer<'b, 'a> {
                 sources.push(Source::Constant(constant));
                 continue;
             }
-            let stack = sharding.stack(builder, operand)?;
+            let stack = self.stack(operand, &sharding)?;
             let shape = stack.shape()?.try_array()?.clone();
             sources.push(Source::Parameter(stacks.len()));
             stacks.push(stack);
@@ -128,7 +128,7 @@ impl<'b, 'a> Importer<'b, 'a> {
                 results.push(builder.after_all(&[]));
                 continue;
             };
-            let whole = sharding.unstack(builder, call.element(arrays))?;
+            let whole = self.unstack(call.element(arrays), sharding)?;
             results.push(self.constrained(whole, Some(stated))?);
             arrays += 1;
         }

@@ -60,7 +60,7 @@ struct Importer<'b, 'a> {
     is_over_mesh: bool,
     place: Place,
     /// Present if the entry takes and gives stacks of shards.
-    placements: Option<Placements>,
+    placements: Option<Placements<'b>>,
     /// The offset of the operation that failed.
     culprit: Option<usize>,
 }

@@ -12,8 +12,13 @@ use crate::formats::stablehlo::shardings::is_left_open;
 use crate::hlo::{Instruction, InstructionId, Op, Sharding, Value};
 use crate::shape::{Dims, Shape};
 
-/// The shardings that the entry's instructions are known to have.
-pub(super) type Placements = FxHashMap<InstructionId, Sharding>;
+/// What is known of where the entry's instructions are.
+#[derive(Default)]
+pub(super) struct Placements<'b> {
+    shardings: FxHashMap<InstructionId, Sharding>,
+    /// The stacks that whole arrays were made of.
+    stacks: FxHashMap<InstructionId, (Sharding, Value<'b>)>,
+}
 
 /// What the attributes of an argument, a result or a `Sharding` call say of its sharding.
 pub(super) fn stated_sharding<'o, 'a>(attributes: &'o Attributes<'a>) -> Option<&'o Attribute<'a>> {
@@ -63,9 +68,33 @@ impl<'b, 'a> Importer<'b, 'a> {
     /// An instruction of its own, since one value may be given several shardings.
     pub(super) fn placed(&mut self, value: Value<'b>, sharding: Sharding) -> Result<Value<'b>> {
         let copy = self.builder.add(Op::Copy, &[value], None);
-        let id = copy.inspect(|_, id| id)?;
-        self.placements.get_or_insert_default().insert(id, sharding);
+        let (original, id) = (value.inspect(|_, id| id)?, copy.inspect(|_, id| id)?);
+        let Placements { shardings, stacks } = self.placements.get_or_insert_default();
+        if let Some(known) = stacks.get(&original).filter(|known| known.0 == sharding) {
+            stacks.insert(id, known.clone());
+        }
+        shardings.insert(id, sharding);
         Ok(copy)
+    }
+
+    /// The whole array of a stack.
+    pub(super) fn unstack(&mut self, stack: Value<'b>, sharding: &Sharding) -> Result<Value<'b>> {
+        let whole = sharding.unstack(self.builder, stack)?;
+        if let (Some(placements), Place::Entry) = (&mut self.placements, self.place) {
+            placements.stacks.insert(whole.inspect(|_, id| id)?, (sharding.clone(), stack));
+        }
+        Ok(whole)
+    }
+
+    /// The stack of a whole array. If it was made of one, that is used, so unreduced terms stay apart.
+    pub(super) fn stack(&self, whole: Value<'b>, sharding: &Sharding) -> Result<Value<'b>> {
+        if let (Some(placements), Place::Entry) = (&self.placements, self.place)
+            && let Some((known, stack)) = placements.stacks.get(&whole.inspect(|_, id| id)?)
+            && known == sharding
+        {
+            return Ok(*stack);
+        }
+        sharding.stack(self.builder, whole)
     }
 
     /// Fills in the shardings of `results` that are open.
@@ -74,7 +103,9 @@ impl<'b, 'a> Importer<'b, 'a> {
         results: &[Value<'b>],
         shardings: &mut [Option<Sharding>],
     ) -> Result<()> {
-        let Some(placements) = &self.placements else { return Ok(()) };
+        let Some(Placements { shardings: placements, .. }) = &self.placements else {
+            return Ok(());
+        };
         let mut open: FxHashMap<Dims, Vec<usize>> = FxHashMap::default();
         for (number, result) in results.iter().enumerate() {
             if let (Shape::Array(array), None) = (result.shape()?, &shardings[number]) {
@@ -105,7 +136,7 @@ struct Nearest {
 /// For each instruction, the nearest one that it depends on, that has these dimensions and is placed.
 fn nearest_placements(
     instructions: &[Instruction],
-    placements: &Placements,
+    placements: &FxHashMap<InstructionId, Sharding>,
     dims: &[usize],
 ) -> Vec<Option<Nearest>> {
     let mut nearest: Vec<Option<Nearest>> = Vec::with_capacity(instructions.len());
