@@ -36,7 +36,7 @@ pub struct Program {
 pub struct Port {
     /// What one device has.
     pub shape: Shape,
-    /// `None` if each device has all of it.
+    /// `None` if each device has all of it, or runs the program on its own.
     pub division: Option<Division>,
     serialized_sharding: Vec<u8>,
 }
@@ -113,12 +113,15 @@ impl Port {
     fn new(assignment: &Assignment, shape: &Shape, sharding: Option<&Sharding>) -> Result<Self> {
         element_type::code_of(shape)?;
         let division = match (shape.as_array(), sharding) {
-            (Some(stack), Some(sharding)) => Some(Division::new(stack, sharding)?),
+            (Some(stack), Some(sharding)) if !assignment.is_replicated => {
+                Some(Division::new(stack, sharding)?)
+            }
             _ => None,
         };
         let assigned = assignment.devices.len();
-        if let Some(needed) = division.as_ref().map(Division::device_count)
-            && (needed != assigned || assignment.is_replicated)
+        if let Some(needed) =
+            sharding.map(|sharding| sharding.copies().len() * sharding.shard_count())
+            && (needed != assigned || assignment.replicas > 1)
         {
             return Err(invalid(format!("a mesh of {needed} devices needs as many partitions")));
         }
@@ -172,7 +175,7 @@ impl Program {
 
     /// Only a program over a mesh has any.
     fn shardings(&self, list: &Strings) -> Ragged<usize> {
-        match self.assignment.devices.len() > 1 && !self.assignment.is_replicated {
+        match self.assignment.partitions > 1 && self.assignment.replicas == 1 {
             true => list.lend(),
             false => Ragged(0, ptr::null(), ptr::null()),
         }

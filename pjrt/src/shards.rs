@@ -36,10 +36,6 @@ impl Division {
         })
     }
 
-    pub fn device_count(&self) -> usize {
-        self.shards.len()
-    }
-
     /// The stack, given the buffer of each device.
     pub fn join(&self, device: &Device, buffers: &[&Buffer]) -> Result<Contents> {
         let shards = self.holders.iter().map(|&holder| buffers[holder].contents());

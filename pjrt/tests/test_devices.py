@@ -2,6 +2,7 @@
 
 import signal
 import threading
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -93,15 +94,18 @@ def test_explicit_axes_and_unreduced_results():
     mesh = jax.make_mesh((2, 2), ("data", "model"), (AxisType.Explicit,) * 2)
     with jax.set_mesh(mesh):
         x, w = placed(X, mesh, "data", "model"), placed(W, mesh, "model")
-        partial = jnp.matmul(x, w, out_sharding=P("data", None, unreduced={"model"}))
-        assert_array_equal(jax.sharding.reshard(partial, P("data")), X @ W)
+        terms = jnp.matmul(x, w, out_sharding=P("data", None, unreduced={"model"}))
+        assert_array_equal(jax.sharding.reshard(terms, P("data")), X @ W)
 
 
 def test_regions_keep_the_terms_of_an_unreduced_array():
     mesh = jax.make_mesh((4,), ("data",), (AxisType.Explicit,))
     unreduced = P(unreduced={"data"})
+    as_terms = jax.shard_map(
+        partial(lax.pcast, axis_name="data", to="unreduced"), out_specs=unreduced
+    )
     with jax.set_mesh(mesh):
-        terms = jax.jit(jax.shard_map(lambda x: x, out_specs=unreduced))(placed(X, mesh, "data"))
+        terms = jax.jit(as_terms)(placed(X, mesh, "data"))
         assert_array_equal([shard.data for shard in terms.addressable_shards], np.split(X, 4))
         total = jax.shard_map(lambda x: lax.psum(x, "data"), in_specs=unreduced, out_specs=P())
         assert_array_equal(jax.jit(total)(terms), sum(np.split(X, 4)))
@@ -195,6 +199,17 @@ def test_a_callback_does_not_see_the_callers_mesh(mesh):
         assert jax.sharding.get_mesh() == mesh
 
 
+def test_copies_that_differ_pass_from_one_region_to_the_next(mesh):
+    def region(body, in_spec, out_spec):
+        return jax.jit(
+            jax.shard_map(body, mesh=mesh, in_specs=in_spec, out_specs=out_spec, check_vma=False)
+        )
+
+    halves = region(jnp.negative, P("data"), P())(placed(X, mesh, "data"))
+    assert_array_equal(halves, -X[:4])
+    assert_array_equal(region(jnp.negative, P(), P("data"))(halves), X)
+
+
 def spin_unless_first(action):
     """Device 0 calls back, and the others never finish."""
 
@@ -249,11 +264,12 @@ def test_several_processes_are_pointed_to_mpi():
 
 def test_memory_analysis_counts_one_device_and_the_code_of_regions(mesh):
     def analysis(body):
-        region = jax.shard_map(body, mesh=mesh, in_specs=P("data"), out_specs=P("data"))
-        return jax.jit(region).lower(placed(X, mesh, "data")).compile().memory_analysis()
+        rows = P(("data", "model"))
+        region = jax.shard_map(body, mesh=mesh, in_specs=rows, out_specs=rows)
+        return jax.jit(region).lower(placed(X, mesh, *rows)).compile().memory_analysis()
 
     plain, long = analysis(lambda x: -x), analysis(lambda x: jnp.tan(jnp.exp(x)))
-    assert plain.argument_size_in_bytes == plain.output_size_in_bytes == jnp.asarray(X).nbytes // 2
+    assert plain.argument_size_in_bytes == plain.output_size_in_bytes == jnp.asarray(X).nbytes // 4
     assert long.generated_code_size_in_bytes > plain.generated_code_size_in_bytes
 
 

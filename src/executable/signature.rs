@@ -282,7 +282,7 @@ impl InputInfo {
         &self.shape
     }
 
-    /// Its sharding, if the array is a stack of shards: see [`HloModule::from_bytes_in_shards`].
+    /// Its sharding, if the array is in shards: see [`HloModule::from_bytes_in_shards`].
     pub fn sharding(&self) -> Option<&Sharding> {
         self.sharding.as_ref()
     }
@@ -325,7 +325,7 @@ impl OutputInfo {
         &self.shape
     }
 
-    /// Its sharding, if the array is a stack of shards: see [`HloModule::from_bytes_in_shards`].
+    /// Its sharding, if the array is in shards: see [`HloModule::from_bytes_in_shards`].
     pub fn sharding(&self) -> Option<&Sharding> {
         self.sharding.as_ref()
     }

@@ -73,6 +73,9 @@ impl HloModule {
     /// divides is the stack of its shards, and the [`Signature`](crate::Signature) has its
     /// [`Sharding`](crate::Sharding). A result that is left open takes the sharding of the nearest
     /// argument, constraint or manual region of its shape that it depends on, if there is one.
+    ///
+    /// The exception is a program that is only a manual region, has a replicated array and donates
+    /// nothing. It becomes a module for several partitions, whose arrays are the shards themselves.
     pub fn from_bytes_in_shards(bytes: &[u8], source_name: &str) -> Result<Self> {
         Self::read(
             bytes,

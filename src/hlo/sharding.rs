@@ -63,6 +63,10 @@ impl Sharding {
         self.tiles.iter().product::<usize>() * self.terms
     }
 
+    pub(crate) fn is_divided(&self) -> bool {
+        self.shard_count() > 1
+    }
+
     /// The shard that each device has.
     pub fn shards_of_devices(&self) -> Vec<usize> {
         let mut shards = vec![0; self.copies.len() * self.shard_count()];

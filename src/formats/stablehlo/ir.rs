@@ -245,6 +245,7 @@ impl<'a> Attributes<'a> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Argument {
     pub(super) id: ValueId,
     pub(super) value_type: Type,

@@ -2,13 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
+use super::lone_region::LoneRegion;
 use super::placement::stated_sharding;
 use super::{Bindings, Folder, Importer, Place, Values, origin};
 use crate::error::{Error, Result, bail, ensure};
 use crate::formats::assemble::set_entry_layouts;
 use crate::formats::stablehlo::export::Calling;
 use crate::formats::stablehlo::ir::{
-    Attribute, Attributes, Location, Operation, Region, Type, ValueId,
+    Argument, Attribute, Attributes, Location, Operation, Region, Type, ValueId,
 };
 use crate::formats::stablehlo::shardings::Meshes;
 use crate::formats::stablehlo::{ChooseDims, Reading, SymbolicParameter, gspmd};
@@ -56,7 +57,15 @@ pub(in crate::formats::stablehlo) fn module(
         culprit: None,
     };
     let imported = main(&functions).and_then(|main| {
-        let mut module = importer.entry(main, calling, reading.choose_dims)?;
+        let Some(body) = main.regions.first() else { bail!("`@main` has no body") };
+        let may_be_lone = is_in_shards && calling.is_none();
+        let mut module =
+            match may_be_lone.then(|| importer.lone_region(main)).transpose()?.flatten() {
+                Some(lone) => importer.entry_of_each_device(main, lone, reading.choose_dims)?,
+                None => {
+                    importer.entry(main, &body.arguments, body, calling, reading.choose_dims)?
+                }
+            };
         module.replica_count = attributes.number_or("mhlo.num_replicas", 1)?;
         // A program that only has sharding annotations computes the same on one device.
         if importer.is_collective {
@@ -118,17 +127,45 @@ impl<'b, 'a> Importer<'b, 'a> {
         Some(call.operands.iter().copied().zip(locations).collect())
     }
 
+    fn lone_region<'o>(&mut self, main: &'o Operation<'a>) -> Result<Option<LoneRegion<'o, 'a>>> {
+        let arrays =
+            main.attributes.array("arg_attrs").len() + main.attributes.array("res_attrs").len();
+        self.spend(arrays * self.meshes.devices)?;
+        Ok(LoneRegion::of(main, &self.meshes))
+    }
+
+    /// The module of the region's body, for as many partitions as the mesh has devices.
+    fn entry_of_each_device(
+        &mut self,
+        main: &Operation<'a>,
+        lone: LoneRegion<'_, 'a>,
+        choose: ChooseDims,
+    ) -> Result<HloModule> {
+        (self.place, self.placements, self.is_collective) = (Place::Region, None, true);
+        let body = self.manual_body(lone.operation)?;
+        let mut module = self.entry(main, &lone.arguments, body, None, choose)?;
+        let arrays = (module.parameter_shardings.len(), module.result_shardings.len());
+        ensure!(
+            arrays == (lone.parameter_shardings.len(), lone.result_shardings.len()),
+            "a manual region's body must take and give as many arrays as the region"
+        );
+        module.parameter_shardings = lone.parameter_shardings;
+        module.result_shardings = lone.result_shardings;
+        Ok(module)
+    }
+
     fn entry(
         &mut self,
         main: &Operation<'a>,
+        declared: &[Argument],
+        body: &Region<'a>,
         calling: Option<Calling>,
         choose: ChooseDims,
     ) -> Result<HloModule> {
-        let Some(body) = main.regions.first() else { bail!("`@main` has no body") };
         let attributes = main.attributes.array("arg_attrs");
         let named = self.wrapped_locations(body).unwrap_or_default();
         let mut parameters =
-            Vec::from_iter(body.arguments.iter().enumerate().map(|(number, argument)| Parameter {
+            Vec::from_iter(declared.iter().enumerate().map(|(number, argument)| Parameter {
                 value_type: argument.value_type.clone(),
                 location: named.get(&argument.id).copied().unwrap_or(&argument.location).clone(),
                 attributes: attributes.get(number).and_then(Attribute::as_dictionary),
@@ -147,7 +184,7 @@ impl<'b, 'a> Importer<'b, 'a> {
         let (mut parameter_shapes, mut parameter_shardings) = (Vec::new(), Vec::new());
         for (number, (parameter, shape)) in parameters.iter().zip(&shapes).enumerate() {
             let sharding = self.boundary_sharding(shape, parameter.attributes)?;
-            let stack = sharding.clone().filter(is_divided);
+            let stack = sharding.clone().filter(Sharding::is_divided);
             let laid_out = with_layout_mode(shape.clone(), parameter.attributes)?;
             let laid_out = stacked(laid_out, stack.as_ref())?;
             let name = origin(&parameter.name(number), &parameter.location);
@@ -175,7 +212,7 @@ impl<'b, 'a> Importer<'b, 'a> {
         }
         self.place_results(&results, &mut result_shardings)?;
         for (number, sharding) in result_shardings.iter_mut().enumerate() {
-            *sharding = sharding.take().filter(is_divided);
+            *sharding = sharding.take().filter(Sharding::is_divided);
             if let Some(sharding) = sharding {
                 results[number] = self.stack(results[number], sharding)?;
                 result_shapes[number] = stacked(result_shapes[number].clone(), Some(sharding))?;
@@ -219,10 +256,6 @@ impl<'b, 'a> Importer<'b, 'a> {
         }
         Ok(module)
     }
-}
-
-fn is_divided(sharding: &Sharding) -> bool {
-    sharding.shard_count() > 1
 }
 
 /// The shape of an array's stack of shards, each of which has the array's layout.

@@ -31,14 +31,22 @@ impl<'b, 'a> Importer<'b, 'a> {
         operation: &Operation<'a>,
         operands: &[Value<'b>],
     ) -> Result<Values<'b>> {
-        let body = match operation.regions.first() {
-            Some(region) => region,
-            None => self.function(operation.attributes.text("callee")?)?,
-        };
+        let body = self.manual_body(operation)?;
         self.spend((operands.len() + operation.result_types.len()) * self.meshes.devices)?;
         match self.place {
             Place::Region => self.inner_region(operation, body, operands),
             _ => self.outer_region(operation, body, operands),
+        }
+    }
+
+    /// GSPMD's annotations stand around a call.
+    pub(super) fn manual_body<'o>(&self, operation: &'o Operation<'a>) -> Result<&'o Region<'a>>
+    where
+        'b: 'o,
+    {
+        match operation.regions.first() {
+            Some(region) => Ok(region),
+            None => self.function(operation.attributes.text("callee")?),
         }
     }
 
@@ -77,7 +85,7 @@ impl<'b, 'a> Importer<'b, 'a> {
                 sources.push(Source::Token);
                 continue;
             };
-            if sharding.shard_count() == 1
+            if !sharding.is_divided()
                 && let Some(constant) = self.as_constant(operand)?
             {
                 sources.push(Source::Constant(constant));
@@ -145,14 +153,14 @@ impl<'b, 'a> Importer<'b, 'a> {
         for (position, argument) in arguments.iter_mut().enumerate() {
             let sharding =
                 self.region_sharding(operation, ("in_shardings", position), *argument)?;
-            if let Some(sharding) = sharding.filter(|sharding| sharding.shard_count() > 1) {
+            if let Some(sharding) = sharding.filter(Sharding::is_divided) {
                 *argument = self.own_shard(*argument, &sharding)?;
             }
         }
         let mut results = self.inline(body, &arguments, &mut Bindings::default())?;
         for (position, result) in results.iter_mut().enumerate() {
             let sharding = self.region_sharding(operation, ("out_shardings", position), *result)?;
-            if let Some(sharding) = sharding.filter(|sharding| sharding.shard_count() > 1) {
+            if let Some(sharding) = sharding.filter(Sharding::is_divided) {
                 *result = self.gathered(*result, &sharding)?;
             }
         }

@@ -7,6 +7,7 @@ mod control;
 mod custom_call;
 mod entry;
 mod fold;
+mod lone_region;
 mod manual;
 mod operations;
 mod placement;

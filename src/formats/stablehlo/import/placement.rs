@@ -144,9 +144,7 @@ fn nearest_placements(
         let source = InstructionId::new(index);
         let own = placements.get(&source).filter(|_| instruction.array().dims() == dims);
         nearest.push(match own {
-            Some(own) => {
-                Some(Nearest { distance: 0, is_replicated: own.shard_count() == 1, source })
-            }
+            Some(own) => Some(Nearest { distance: 0, is_replicated: !own.is_divided(), source }),
             None => {
                 let step = usize::from(!instruction.op.is_elementwise());
                 let operands = instruction.operands.iter().filter_map(|id| nearest[id.index()]);
