@@ -74,8 +74,8 @@ def install(library_path: str, stands_in: bool) -> None:
 
 def _device_count() -> int:
     """As many as the CPU back end would have."""
-    if jax.config.jax_num_cpu_devices >= 0:
-        return jax.config.jax_num_cpu_devices
+    if (asked := jax.config.values["jax_num_cpu_devices"]) >= 0:
+        return asked
     flags = os.environ.get("XLA_FLAGS", "")
     counts = re.findall(r"--xla_force_host_platform_device_count=[\"']?(\d+)", flags)
     return max(int(counts[-1]), 1) if counts else 1
@@ -144,11 +144,13 @@ def _share_ffi_registrations(library: ctypes.CDLL, stands_in: bool) -> None:
     that it is given. So these two see every registration, however early it was made.
     """
 
-    def register_target(name: str, handler: Any, platform: str, version: int, traits: int) -> None:
+    def register_target(
+        name: str, handler: Any, platform: str, api_version: int = 0, traits: Any = 0
+    ) -> None:
         # XLA checks the handler, and refuses a second one for a target.
         if platform != PLATFORM:
-            _jax.register_custom_call_target(name, handler, platform, version, traits)
-        ffi.register_target(library, name, handler, version)
+            _jax.register_custom_call_target(name, handler, platform, api_version, traits)
+        ffi.register_target(library, name, handler, api_version)
 
     def register_type(name: str, capsules: Any) -> None:
         _jax.register_custom_type(name, capsules)
