@@ -1,6 +1,7 @@
 //! What the compiler makes of programs: fusion, updates in place, registers and scratch memory.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use hlojit::{
     ArrayLiteral, ArrayView, BackendKind, CompileOptions, HloModule, Stage, compile, inspect,
@@ -219,6 +220,29 @@ fn hundreds_of_arrays_concatenate_in_order() {
     let row =
         |row: &[i32]| (1..=201).flat_map(|n| row.iter().map(move |x| n * x)).collect::<Vec<_>>();
     assert_eq!(result.as_slice::<i32>(&[]).unwrap(), x.chunks(3).flat_map(row).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_tree_of_concatenations_is_not_one_kernel() {
+    let (groups, parts) = (32, 16);
+    let mut text = String::from("ENTRY main {\n");
+    let names = |prefix, range: Range<usize>| {
+        Vec::from_iter(range.map(|n| format!("{prefix}{n}"))).join(", ")
+    };
+    for n in 0..groups * parts {
+        writeln!(text, "x{n} = s32[2] parameter({n})").unwrap();
+    }
+    for group in 0..groups {
+        let operands = names("x", group * parts..(group + 1) * parts);
+        writeln!(text, "g{group} = concatenate({operands}), dimensions={{0}}").unwrap();
+    }
+    write!(text, "ROOT all = concatenate({}), dimensions={{0}} }}", names("g", 0..groups)).unwrap();
+    assert!(steps(&text).len() > groups / 2);
+
+    let all = Vec::from_iter(0..(groups * parts * 2) as i32);
+    let arguments = Vec::from_iter(all.chunks(2).map(ArrayView::vector));
+    let result = compile(module(&text), &CompileOptions::new()).unwrap().call(&arguments).unwrap();
+    assert_eq!(result.as_slice::<i32>(&[]).unwrap(), all);
 }
 
 #[test]

@@ -34,6 +34,10 @@ const MAX_DEPTH: usize = 192;
 /// Bounds the registers that a kernel needs, and the time to compile it.
 const MAX_FUSION_SIZE: usize = 768;
 
+/// What each part of a concatenation adds to that size, after the first two. A part is a nest with
+/// pointers of its own, and JAX joins thousands of arrays in a tree of concatenations.
+const PART_SIZE: usize = 8;
+
 /// The most times that a kernel takes an offset apart again after elements have moved. Each time may
 /// cost divisions in every lane, and a few of those cost as much as storing the array.
 const MAX_REGROUPINGS: usize = 4;
@@ -149,7 +153,7 @@ impl Decisions {
                 && decisions.should_fuse(computation, id, &own_uses, costs[index])
                 && (own_uses.iter().all(has_room) || instruction.operands.is_empty());
             if is_fused {
-                own_uses.iter().for_each(|used| sizes[used.root.index()] += 1);
+                own_uses.iter().for_each(|used| sizes[used.root.index()] += size(instruction));
             } else {
                 decisions.is_kept[index] = true;
                 own_uses.clear();
@@ -259,6 +263,14 @@ impl Decisions {
 
 fn elements(instruction: &Instruction) -> usize {
     instruction.shape.leaves().next().map_or(0, |leaf| leaf.element_count())
+}
+
+/// How much of [`MAX_FUSION_SIZE`] it takes.
+fn size(instruction: &Instruction) -> usize {
+    match instruction.op {
+        Op::Concatenate { .. } => 1 + PART_SIZE * instruction.operands.len().saturating_sub(2),
+        _ => 1,
+    }
 }
 
 fn same_size(computation: &Computation, a: InstructionId, b: InstructionId) -> bool {
