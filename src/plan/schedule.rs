@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
+use rustc_hash::FxHashSet;
+
 use super::kernel::Body;
 use crate::hlo::{Computation, HloModule, InstructionId, Op, Operands};
 
-/// The list order, except that an update in place or a loop waits for the other readers of its
-/// arrays where it can. Each such wait saves a copy. Side effects keep their order.
+/// The list order, except that an update in place, a loop or a conditional waits for the other
+/// readers of its arrays where it can. Each such wait saves a copy. Side effects keep their order.
 pub(super) fn schedule(
     module: &HloModule,
     computation: &Computation,
@@ -23,21 +25,28 @@ pub(super) fn schedule(
         let operands = &instruction.operands;
         let is_alias = matches!(instruction.op, Op::Reshape | Op::Bitcast);
         array_of.push(if is_alias { array_of[operands[0].index()] } else { id });
-        for &operand in operands {
-            graph.require(operand, id);
-            if instruction.op != Op::Tuple {
-                readers[array_of[operand.index()].index()].push(id);
-            }
-        }
+        operands.iter().for_each(|&operand| graph.require(operand, id));
         let op = &instruction.op;
+        let read = match op {
+            Op::Tuple => Operands::new(),
+            Op::While { .. } | Op::Conditional { .. } => without_tuples(computation, operands),
+            _ => operands.clone(),
+        };
+        read.iter().for_each(|array| readers[array_of[array.index()].index()].push(id));
         if (op.has_side_effect() || op.callees().any(|callee| side_effects[callee.index()]))
             && let Some(previous) = last_effect.replace(id)
         {
             graph.require(previous, id);
         }
         let overwritten: Operands = match op {
-            Op::While { .. } if computation[operands[0]].op == Op::Tuple => {
-                computation[operands[0]].operands.clone()
+            Op::While { .. } => read,
+            // A branch can give an operand back, updated or not, only as a result of its shape.
+            Op::Conditional { .. } => {
+                let results = FxHashSet::from_iter(instruction.shape.leaves());
+                let shape = |&array: &InstructionId| computation[array].shape.as_array();
+                read.into_iter()
+                    .filter(|array| shape(array).is_some_and(|s| results.contains(s)))
+                    .collect()
             }
             _ => {
                 let updated = Body::of(module, computation, instruction).updated_inputs();
@@ -55,6 +64,18 @@ pub(super) fn schedule(
         readers.into_iter().filter(|&reader| reader > writer).for_each(|r| graph.prefer(r, writer));
     }
     graph.order()
+}
+
+/// The values, with the elements of each tuple that is made here in its place.
+fn without_tuples(computation: &Computation, values: &[InstructionId]) -> Operands {
+    let (mut pending, mut found) = (Operands::from_slice(values), Operands::new());
+    while let Some(id) = pending.pop() {
+        match computation[id].op {
+            Op::Tuple => pending.extend_from_slice(&computation[id].operands),
+            _ => found.push(id),
+        }
+    }
+    found
 }
 
 /// Orderings that must hold, and orderings that should.

@@ -207,6 +207,37 @@ fn long_scalar_code_is_split_into_functions_that_agree() {
 }
 
 #[test]
+fn a_table_is_read_before_a_branch_updates_it() {
+    let branches = "keep {
+            given = (s32[1000], s32[]) parameter(0)
+            ROOT table = get-tuple-element(given), index=0
+        }
+        mark {
+            given = (s32[1000], s32[]) parameter(0)
+            table = get-tuple-element(given), index=0
+            i = get-tuple-element(given), index=1
+            ROOT marked = dynamic-update-slice(table, s32[1] constant({-1}), i)
+        }";
+    // The old entry moves 500 places on, after an odd step has replaced it.
+    let body = "given = tuple(x, i)
+        is_odd = and(i, s32[] constant(1))
+        marked = conditional(is_odd, given, given), branch_computations={keep, mark}
+        old = dynamic-slice(x, i), dynamic_slice_sizes={1}
+        far = add(i, s32[] constant(500))
+        next = dynamic-update-slice(marked, old, far)";
+    let text = format!("{branches}\n{}", loop_over("s32[1000]", 4, body));
+    let steps = steps(&text);
+    assert!(!steps.iter().any(|step| step.ends_with(".copy")), "{steps:?}");
+
+    let mut table = Vec::from_iter(0..1000);
+    let executable = compile(module(&text), &CompileOptions::new()).unwrap();
+    let result = executable.call(&[ArrayView::vector(&table)]).unwrap();
+    table.copy_within(..4, 500);
+    (table[1], table[3]) = (-1, -1);
+    assert_eq!(result.as_slice::<i32>(&[]).unwrap(), table);
+}
+
+#[test]
 fn hundreds_of_arrays_concatenate_in_order() {
     let mut text = String::from("ENTRY main { x0 = s32[2,3] parameter(0)\n");
     for n in 0..200 {
