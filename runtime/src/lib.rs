@@ -25,6 +25,6 @@ pub use isa::{InstructionSet, UnknownInstructionSet};
 pub use scan::{Scan, ScanElement, ScanOperation};
 pub use sort::{Encoding, Precedes, Sort, SortedArray, TopK};
 pub use threads::{
-    Cancellation, ChildCancellation, Interrupted, THREAD_BLOCK_BYTES, ThreadPool, Workers,
-    default_thread_count, panic_message, with_band_block,
+    BorrowedPool, Cancellation, ChildCancellation, Interrupted, THREAD_BLOCK_BYTES, ThreadPool,
+    Workers, default_thread_count, panic_message, with_band_block,
 };

@@ -97,6 +97,11 @@ impl CancellationToken {
         &self.flag
     }
 
+    /// A token with this one's deadline, for a child of its flag.
+    pub(crate) fn with_flag(&self, flag: Cancellation) -> Self {
+        Self { flag, deadline: self.deadline.clone() }
+    }
+
     /// The error of an execution that this token stopped.
     pub(crate) fn error(&self) -> Error {
         match self.deadline.as_ref().filter(|deadline| deadline.passed.load(Ordering::SeqCst)) {

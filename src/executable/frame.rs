@@ -6,6 +6,7 @@ use hlojit_runtime::Workers;
 use smallvec::SmallVec;
 
 use super::program::{Common, Program, catch_panic};
+use super::replicated::Membership;
 use super::signature::wrong_count;
 use super::{InputInfo, OutputInfo, RunOptions, Signature};
 use crate::context::{Recorder, RunContext};
@@ -178,9 +179,12 @@ impl Frame {
     pub(super) unsafe fn launch(&self, program: &dyn Program, options: &RunOptions) -> Result<()> {
         let Common { name, pool, never_cancelled, rng_state, kernel_map, .. } = program.common();
         let (device, token) = (options.stream().map(|s| s.device()), options.cancellation());
-        let pool = device.and_then(|device| device.pool()).unwrap_or(pool);
+        let share = options.membership().map_or(Some(&**pool), Membership::pool);
+        let pool = device.and_then(|device| device.pool()).or(share);
         let cancellation = token.map_or(never_cancelled, |token| token.flag());
-        let mut context = RunContext::new(Workers::new(pool, cancellation));
+        let workers =
+            pool.map_or(Workers::serial(cancellation), |pool| Workers::new(pool, cancellation));
+        let mut context = RunContext::new(workers);
         context.feeds = options.feeds();
         context.rng_state = Some(rng_state);
         if let Some(member) = options.membership() {

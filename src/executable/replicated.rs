@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use hlojit_runtime::Workers;
 use hlojit_runtime::collective::{Aborted, SharedMemory, Transport};
+use hlojit_runtime::{BorrowedPool, ThreadPool, Workers};
 
 use super::RunOptions;
 use super::program::{Program, catch_panic};
@@ -78,6 +78,14 @@ pub(super) struct Membership {
     pub(super) replica_id: u32,
     pub(super) partition_id: u32,
     pub(super) transport: Arc<dyn Transport>,
+    share: Option<Arc<BorrowedPool>>,
+}
+
+impl Membership {
+    /// The device's share of the executable's threads, if that is more than its own.
+    pub(super) fn pool(&self) -> Option<&ThreadPool> {
+        self.share.as_deref().map(|share| &**share)
+    }
 }
 
 /// Calls `run` for each device of this process, with its position in `options` and the options to
@@ -89,7 +97,11 @@ pub(crate) fn run_on_devices<T: Send>(
 ) -> Result<Vec<T>> {
     let topology = program.common().topology;
     let transport = connect(topology.device_count(), options)?;
-    let (stop, caller) = (CancellationToken::new(), thread::current());
+    let common_token = common_token(topology.device_count(), options);
+    let parent = common_token.clone().unwrap_or_default();
+    let flag = parent.flag().child();
+    let (stop, caller) = (parent.with_flag(flag.clone()), thread::current());
+    let workers = Workers::new(&program.common().pool, &flag);
     let options = &Vec::from_iter(options.iter().map(RunOptions::for_another_thread));
     let outcomes = Vec::from_iter(options.iter().map(|_| Mutex::new(None)));
     let running = AtomicUsize::new(options.len());
@@ -99,6 +111,7 @@ pub(crate) fn run_on_devices<T: Send>(
             replica_id: (device / topology.partitions) as u32,
             partition_id: (device % topology.partitions) as u32,
             transport: transport.clone(),
+            share: workers.share(options.len()).map(Arc::new),
         };
         let given = options[position].clone().with_membership(membership);
         let options = given.clone().with_cancellation(stop.clone());
@@ -107,6 +120,7 @@ pub(crate) fn run_on_devices<T: Send>(
             .map_err(|error| error.context(format_args!("device {device}")));
         if let Err(error) = &outcome {
             transport.abort(Aborted(error.message().into()));
+            stop.cancel();
         }
         *outcomes[position].lock().unwrap_or_else(PoisonError::into_inner) = Some(outcome);
         transport.leave(device);
@@ -115,12 +129,16 @@ pub(crate) fn run_on_devices<T: Send>(
     };
     let is_done = || running.load(Ordering::Relaxed) == 0;
     let verdict = OnceLock::new();
-    let take_part = |member: usize, _: Workers<'_>| match member.checked_sub(1) {
-        Some(position) => run_device(position),
-        None => drop(verdict.set(supervise(&*transport, options, &stop, is_done))),
+    let started = if common_token.is_some() {
+        workers.run_at_once(options.len(), &run_device)
+    } else {
+        let take_part = |member: usize| match member.checked_sub(1) {
+            Some(position) => run_device(position),
+            None => drop(verdict.set(supervise(&*transport, options, &stop, is_done))),
+        };
+        Workers::serial(&flag).run_at_once(options.len() + 1, &take_part)
     };
-    let flag = stop.flag();
-    if let Err(failure) = Workers::serial(flag).run_together(options.len() + 1, flag, &take_part) {
+    if let Err(failure) = started {
         // No device has run, and those of other processes must not wait for them.
         transport.abort(Aborted(failure.to_string()));
         transport.local_devices().for_each(|device| transport.leave(device));
@@ -128,12 +146,28 @@ pub(crate) fn run_on_devices<T: Send>(
         return Err(failure.into());
     }
     let outcomes = outcomes.into_iter().filter_map(|outcome| outcome.into_inner().ok().flatten());
-    let Some((Some(Aborted(cause)), cancellation)) = verdict.into_inner() else {
+    let verdict = verdict.into_inner().unwrap_or_else(|| (transport.poll().aborted, None));
+    let (Some(Aborted(cause)), cancellation) = verdict else {
         return outcomes.collect();
     };
     // The transport keeps only a message. If that came from here, its error has the kind too.
     let mut errors = outcomes.filter_map(Result::err).chain(cancellation);
     Err(errors.find(|e| e.message() == cause).unwrap_or_else(|| Error::invalid_argument(cause)))
+}
+
+/// The one token of several devices that are all in this process. They notice it themselves, so the
+/// caller's thread is free to be one of them, and need not supervise.
+fn common_token(devices: usize, options: &[RunOptions]) -> Option<CancellationToken> {
+    #[cfg(feature = "mpi")]
+    if options[0].mpi().is_some() {
+        return None;
+    }
+    let first = options[0].cancellation();
+    let has_the_same = |other: &RunOptions| match (first, other.cancellation()) {
+        (Some(first), Some(other)) => first.flag().is_same(other.flag()),
+        (first, other) => first.is_none() && other.is_none(),
+    };
+    (devices > 1 && options.iter().all(has_the_same)).then(|| first.cloned().unwrap_or_default())
 }
 
 fn connect(count: usize, options: &[RunOptions]) -> Result<Arc<dyn Transport>> {

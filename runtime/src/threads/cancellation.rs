@@ -42,6 +42,11 @@ impl Cancellation {
         self.0.is_set.load(Relaxed)
     }
 
+    /// Whether the two are clones of one flag.
+    pub fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// A flag that is set along with this one, and can also be set alone.
     pub fn child(&self) -> ChildCancellation<'_> {
         let mut child = self.0.first_child.get_or_init(Self::new);

@@ -18,7 +18,7 @@ fn spare_pools() -> MutexGuard<'static, Vec<ThreadPool>> {
 }
 
 /// A pool that becomes spare again when it is dropped.
-struct BorrowedPool(Option<ThreadPool>);
+pub struct BorrowedPool(Option<ThreadPool>);
 
 impl BorrowedPool {
     fn new(threads: usize, stays_awake: bool) -> Self {
@@ -63,12 +63,25 @@ impl Workers<'_> {
         if count == 1 {
             return catch_task_panic(|| task(0, Workers { pool: self.pool, cancellation: stop }));
         }
-        let share = self.threads() / count.max(1);
-        let run_member = |member| {
-            let helpers = (share > 1).then(|| BorrowedPool::new(share, true));
-            let workers = Workers { pool: helpers.as_deref(), cancellation: stop };
-            catch_task_panic(|| task(member, workers))
-        };
+        self.run_at_once(count, &|member| {
+            let share = self.share(count);
+            task(member, Workers { pool: share.as_deref(), cancellation: stop })
+        })
+    }
+
+    /// A pool for one of `count` tasks that divide these threads, unless it would have only its own.
+    pub fn share(&self, count: usize) -> Option<BorrowedPool> {
+        let threads = self.threads() / count.max(1);
+        (threads > 1).then(|| BorrowedPool::new(threads, true))
+    }
+
+    /// [`Self::run_together`] for two or more tasks, which take their own shares.
+    pub fn run_at_once(
+        &self,
+        count: usize,
+        task: &(dyn Fn(usize) + Sync),
+    ) -> Result<(), Interrupted> {
+        let run_member = |member| catch_task_panic(|| task(member));
         if let Some(outcome) = self.pool.and_then(|pool| pool.try_run_together(count, &run_member))
         {
             return outcome;

@@ -15,6 +15,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub use block::{THREAD_BLOCK_BYTES, with_band_block};
 pub(crate) use block::{with_thread_block, with_thread_bytes};
 pub use cancellation::{Cancellation, ChildCancellation};
+pub use gang::BorrowedPool;
 pub use pool::{ThreadPool, default_thread_count};
 
 /// Why some chunks did not run to their end.
