@@ -10,7 +10,8 @@ mod contraction;
 mod convolution;
 pub mod features;
 mod fft;
-#[cfg(target_arch = "x86_64")]
+mod host;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod intrinsics;
 mod isa;
 pub mod linalg;
@@ -18,6 +19,7 @@ mod processor;
 mod rows;
 mod scan;
 mod sort;
+mod sync;
 #[cfg(test)]
 mod testing;
 mod threads;

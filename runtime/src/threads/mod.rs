@@ -17,7 +17,14 @@ pub use block::{reserve_blocks, with_band_block};
 pub(crate) use block::{with_thread_block, with_thread_bytes};
 pub use cancellation::{Cancellation, ChildCancellation};
 pub use gang::BorrowedPool;
-pub use pool::{ThreadPool, default_thread_count};
+pub use pool::ThreadPool;
+
+/// The number of processors that this process may use, given its affinity mask and CPU quota. A Mac's
+/// efficiency cores do not count: a job would wait for the last chunk of one.
+pub fn default_thread_count() -> usize {
+    let available = std::thread::available_parallelism().map_or(1, usize::from);
+    crate::host::performance_cores().map_or(available, |cores| cores.min(available))
+}
 
 /// Why some chunks did not run to their end.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -5,28 +5,23 @@
 //! from the back of the others'. Nobody waits for a worker that has not claimed a chunk.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, fence};
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-use std::{fmt, hint, mem};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{fmt, mem};
 
 use super::{Interrupted, fork};
+use crate::sync::thread::{self, JoinHandle};
+use crate::sync::{
+    AtomicBool, AtomicPtr, AtomicU64, AtomicUsize, Instant, Mutex, SPINS_PER_YIELD, fence, hint,
+};
 
 /// How long an idle worker stays awake: longer than the serial gaps within most programs.
 const STAY_AWAKE: Duration = Duration::from_micros(500);
-/// How many times a waiting thread spins before it offers its processor to others.
-const SPINS_PER_YIELD: u32 = 512;
 const MAX_THREADS: usize = 1024;
 /// How often the caller of a pool that does not stay awake looks at a job that is taking long.
 const NAP: Duration = Duration::from_micros(50);
 
 type Task<'a> = dyn Fn(usize) -> Result<(), Interrupted> + Sync + 'a;
-
-/// The number of processors that this process may use, given its affinity mask and CPU quota.
-pub fn default_thread_count() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
-}
 
 /// Threads that run one job at a time. They start with the first job that has several chunks.
 pub struct ThreadPool {
