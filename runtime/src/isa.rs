@@ -6,7 +6,8 @@ use std::{fmt, str::FromStr};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum InstructionSet {
-    /// Vectors of 128 bits, on any processor. On x86-64 that is SSE4.1, with no fused multiply-add.
+    /// Vectors of 128 bits, on any processor. On aarch64 that is NEON. On x86-64 it is SSE4.1, with no
+    /// fused multiply-add.
     Portable,
     /// Vectors of 256 bits: x86-64 with AVX2, FMA, F16C, BMI1, BMI2 and LZCNT.
     Avx2,

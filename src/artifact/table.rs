@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::routines::{Comparator, Description, Routine};
 use crate::context::CustomCalls;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::stored::SharedBytes;
 
 /// Generated code names a routine by its position here.
@@ -20,6 +20,8 @@ pub(crate) struct RoutineTable {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct RoutineEntry {
     pub(crate) description: Description,
+    /// What the program has set aside for it.
+    pub(crate) workspace_bytes: usize,
     /// A function of the program.
     pub(crate) comparator: Option<usize>,
     pub(crate) constant: Option<ConstantOperand>,
@@ -42,8 +44,15 @@ pub(super) struct LoadedRoutine {
 
 impl RoutineTable {
     pub(crate) fn prepare(&self, custom_calls: &CustomCalls) -> Result<Prepared> {
-        let prepare =
-            |entry: &RoutineEntry| entry.description.prepare(&self.processor, custom_calls);
+        let prepare = |entry: &RoutineEntry| {
+            let routine = entry.description.prepare(&self.processor, custom_calls)?;
+            // `rustfft` plans for the processor that it finds, so a long transform may need more here.
+            ensure!(
+                routine.workspace_bytes() <= entry.workspace_bytes,
+                "a routine needs more workspace here than where it was compiled; compile on this kind of processor"
+            );
+            Ok(routine)
+        };
         self.entries.iter().map(prepare).collect()
     }
 

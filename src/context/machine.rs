@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use hlojit_runtime::{InstructionSet, Processor};
-use target_lexicon::{Aarch64Architecture, Architecture, OperatingSystem, PointerWidth, Triple};
+use target_lexicon::{Aarch64Architecture, Architecture, PointerWidth, Triple};
 
 use super::Thresholds;
 use crate::error::{Error, Result, ensure};
@@ -27,22 +27,27 @@ pub(crate) struct Machine {
 impl Machine {
     fn new(triple: Triple, processor: Processor, is_intel: bool) -> Self {
         let is_x86 = triple.architecture == Architecture::X86_64;
-        // The wide selector knows only the System V calling convention.
-        let has_wide_selector =
-            cfg!(feature = "wide") && is_x86 && triple.operating_system != OperatingSystem::Windows;
+        let has_wide_selector = cfg!(feature = "wide") && is_x86;
         let (vector_bits, vector_registers) = match processor.instruction_set {
             InstructionSet::Avx512 if has_wide_selector => (512, 32),
             InstructionSet::Avx2 if has_wide_selector => (256, 16),
             _ if is_x86 => (128, 16),
             _ => (128, 32),
         };
+        let pipelines = if is_x86 { 2 } else { 4 };
         Self {
             triple,
             processor,
             vector_bits,
             vector_registers,
             has_fma: !is_x86 || processor.instruction_set != InstructionSet::Portable,
-            thresholds: Thresholds::new(processor.caches, vector_bits, vector_registers, is_intel),
+            thresholds: Thresholds::new(
+                processor.caches,
+                vector_bits,
+                vector_registers,
+                pipelines,
+                is_intel,
+            ),
             is_for_object_file: false,
         }
     }
@@ -82,8 +87,10 @@ impl Machine {
             is_x86 || instruction_set == InstructionSet::Portable,
             "{name} does not have the instruction set {instruction_set}"
         );
+        let processor =
+            if is_x86 { Processor::generic(instruction_set) } else { Processor::generic_arm() };
         // What avoids the slow parts of Intel's processors costs the others little.
-        Ok(Self::new(triple, Processor::generic(instruction_set), is_x86))
+        Ok(Self::new(triple, processor, is_x86))
     }
 
     pub(crate) fn is_x86(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::error::{Error, Result, bail, ensure};
 
 /// Each entry is `name: value, the values that are allowed`.
 macro_rules! thresholds {
-    (|$caches:ident, $vector_bits:ident, $registers:ident, $is_intel:ident|
+    (|$caches:ident, $vector_bits:ident, $registers:ident, $pipelines:ident, $is_intel:ident|
      $($(#[$doc:meta])* $name:ident: $value:expr, $allowed:expr;)*) => {
         #[derive(Clone, Debug, PartialEq)]
         pub(crate) struct Thresholds {
@@ -21,7 +21,7 @@ macro_rules! thresholds {
         }
 
         impl Thresholds {
-            pub(super) fn new($caches: Caches, $vector_bits: usize, $registers: usize, $is_intel: bool) -> Self {
+            pub(super) fn new($caches: Caches, $vector_bits: usize, $registers: usize, $pipelines: usize, $is_intel: bool) -> Self {
                 Self { $($name: within($value, $allowed),)* }
             }
 
@@ -33,7 +33,7 @@ macro_rules! thresholds {
 }
 
 thresholds! {
-    |caches, vector_bits, registers, is_intel|
+    |caches, vector_bits, registers, pipelines, is_intel|
 
     // Scalars or vectors.
 
@@ -185,6 +185,8 @@ thresholds! {
 
     // Inner loops.
 
+    /// Vectors. A core starts so many multiply-adds in a cycle, and each takes up to four cycles.
+    pipelines: pipelines, 1..=4;
     /// Vectors. The most that an iteration of a small body keeps sums for: half of the registers.
     batch_vectors: registers / 2, 1..=16;
     /// Vectors. An iteration takes so many where they share loads: enough to span two cache lines.
@@ -202,6 +204,16 @@ fn within(value: usize, allowed: RangeInclusive<usize>) -> usize {
 }
 
 impl Thresholds {
+    /// So many independent sums of products keep the pipelines busy.
+    pub(crate) fn product_chains(&self) -> usize {
+        4 * self.pipelines.next_power_of_two()
+    }
+
+    /// The same for plain sums, which wait for their loads too.
+    pub(crate) fn sum_chains(&self) -> usize {
+        self.product_chains() / 2
+    }
+
     /// Applies settings such as `tiled_work=100,few_rows=2`. `random=SEED` draws every threshold.
     pub(super) fn set(&mut self, settings: &str) -> Result<()> {
         for setting in settings.split(',').map(str::trim).filter(|setting| !setting.is_empty()) {
@@ -249,7 +261,7 @@ mod tests {
     use super::*;
 
     fn thresholds(first_level: usize) -> Thresholds {
-        Thresholds::new(Caches { first_level, second_level: 1 << 20 }, 256, 16, true)
+        Thresholds::new(Caches { first_level, second_level: 1 << 20 }, 256, 16, 2, true)
     }
 
     #[test]

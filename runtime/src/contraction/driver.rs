@@ -287,6 +287,7 @@ impl<'a> Execution<'a> {
             self.note_exponent(B, unsafe { prepack::pack_block(plan, &block) });
         }
 
+        let streams_rows = self.streams_rows();
         let group_rows = kernels.matrix_unit.map_or(GROUP_ROWS, |unit| unit.rows);
         for first_row in piece.rows.clone().step_by(group_rows) {
             let rows = first_row..piece.rows.end.min(first_row + group_rows);
@@ -313,7 +314,7 @@ impl<'a> Execution<'a> {
             if self.workers.check().is_err() || self.might_flush() {
                 return false;
             }
-            if self.streams_rows() {
+            if streams_rows {
                 *lookahead =
                     self.rows_ahead(a.wrapping_offset(a_rows[0] + a_steps[0]), count, steps);
             }

@@ -2,12 +2,12 @@
 
 use std::num::Wrapping;
 
-use super::Scalar;
 use super::microkernel::{Lookahead, Panel, TILE_ROWS};
 use super::pack::Block;
 use super::vector::{Number, Portable, Unchanged};
+use super::{Scalar, foreign};
+use crate::Processor;
 use crate::features::HAS_QUANTIZED;
-use crate::{InstructionSet, Processor};
 
 pub(super) type Multiply = unsafe fn(&Panel, &mut Lookahead);
 pub(super) type Pack = unsafe fn(&Block) -> u8;
@@ -41,13 +41,20 @@ pub(super) struct MatrixUnit {
 
 impl Kernels {
     /// The kernels that sum in the real type `sum`, one term at a time.
-    pub fn plain(isa: InstructionSet, sum: Scalar) -> &'static Self {
+    pub fn plain(processor: &Processor, sum: Scalar) -> &'static Self {
+        let kernels = match processor.extensions.neon {
+            #[cfg(target_arch = "x86_64")]
+            false => super::x86::plain_kernels(processor.instruction_set, sum),
+            #[cfg(target_arch = "aarch64")]
+            true => super::arm::plain_kernels(sum),
+            _ => foreign::plain_kernels(processor, sum),
+        };
+        kernels.unwrap_or_else(|| Self::portable(sum))
+    }
+
+    /// [`Self::plain`] for any processor.
+    pub fn portable(sum: Scalar) -> &'static Self {
         use Scalar::*;
-        #[cfg(target_arch = "x86_64")]
-        if let Some(kernels) = super::x86::plain_kernels(isa, sum) {
-            return kernels;
-        }
-        let _ = isa;
         type Int = Wrapping<i32>;
         type Long = Wrapping<i64>;
         match sum {
@@ -65,24 +72,24 @@ impl Kernels {
     }
 
     /// The kernels, if any, that give one or two rows enough sums to hide a multiplication's latency.
-    pub fn wide(isa: InstructionSet, sum: Scalar) -> Option<&'static Self> {
-        #[cfg(target_arch = "x86_64")]
-        return super::x86::wide_kernels(isa, sum);
-        #[cfg(not(target_arch = "x86_64"))]
-        {
-            let _ = (isa, sum);
-            None
+    pub fn wide(processor: &Processor, sum: Scalar) -> Option<&'static Self> {
+        match processor.extensions.neon {
+            #[cfg(target_arch = "x86_64")]
+            false => super::x86::wide_kernels(processor.instruction_set, sum),
+            _ => foreign::wide_kernels(processor, sum),
         }
     }
 
-    /// The kernels, if any, that take two terms at a time from operands of these types.
-    pub fn paired(processor: &Processor, operands: [Scalar; 2]) -> Option<&'static Self> {
-        #[cfg(target_arch = "x86_64")]
-        if HAS_QUANTIZED {
-            return super::x86::paired_kernels(processor, operands);
+    /// The kernels, if any, that take several terms at a time from operands of these types.
+    pub fn narrow(processor: &Processor, operands: [Scalar; 2]) -> Option<&'static Self> {
+        match processor.extensions.neon {
+            _ if !HAS_QUANTIZED => None,
+            #[cfg(target_arch = "x86_64")]
+            false => super::x86::narrow_kernels(processor, operands),
+            #[cfg(target_arch = "aarch64")]
+            true => super::arm::narrow_kernels(processor.extensions, operands),
+            _ => foreign::narrow_kernels(processor, operands),
         }
-        let _ = (processor, operands);
-        None
     }
 
     /// The kernels, if any, of a matrix unit that takes operands of these types.

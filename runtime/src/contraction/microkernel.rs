@@ -79,17 +79,19 @@ pub(super) unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: u
     panel: &Panel,
     lookahead: &mut Lookahead,
 ) {
-    // Paired operands are always packed, and so never multiplied lane by lane.
+    // Operands with several terms to a lane are always packed, and so never multiplied lane by lane.
     if const { A::TERMS > 1 && MODE == LANEWISE } {
         unreachable!();
     }
+    // SAFETY: the caller's promise.
+    let start = unsafe { initial_sums::<A, VECTORS, MODE>(panel) };
     // With AVX2 such panels are for one or two rows, since the sums of more would not fit the registers.
     if const { VECTORS > 2 && A::Vector::BYTES == 32 } {
         // SAFETY: the caller's promise, and the tile has the panel's rows.
         unsafe {
             match panel.a_rows.len() {
-                1 => tile::<A, 1, VECTORS, MODE, false>(panel, 0, lookahead),
-                2 => tile::<A, 2, VECTORS, MODE, false>(panel, 0, lookahead),
+                1 => tile::<A, 1, VECTORS, MODE, false>(panel, 0, start, lookahead),
+                2 => tile::<A, 2, VECTORS, MODE, false>(panel, 0, start, lookahead),
                 rows => unreachable!("a wide panel has {rows} rows"),
             };
         }
@@ -98,19 +100,43 @@ pub(super) unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: u
     let mut row = 0;
     if A::TERMS == 1 && MODE != LANEWISE && panel.unpacked_b.is_some() {
         // SAFETY: the caller's promise.
-        row = unsafe { tile::<A, TILE_ROWS, VECTORS, MODE, true>(panel, 0, lookahead) };
+        row = unsafe { tile::<A, TILE_ROWS, VECTORS, MODE, true>(panel, 0, start, lookahead) };
     }
     while row < panel.a_rows.len() {
         // SAFETY: each tile has no more rows than are left.
         row += unsafe {
             match panel.a_rows.len() - row {
-                1 => tile::<A, 1, VECTORS, MODE, false>(panel, row, lookahead),
-                2 => tile::<A, 2, VECTORS, MODE, false>(panel, row, lookahead),
-                3 | 7 | 9 => tile::<A, 3, VECTORS, MODE, false>(panel, row, lookahead),
-                4 | 5 | 8 => tile::<A, 4, VECTORS, MODE, false>(panel, row, lookahead),
-                _ => tile::<A, TILE_ROWS, VECTORS, MODE, false>(panel, row, lookahead),
+                1 => tile::<A, 1, VECTORS, MODE, false>(panel, row, start, lookahead),
+                2 => tile::<A, 2, VECTORS, MODE, false>(panel, row, start, lookahead),
+                3 | 7 | 9 => tile::<A, 3, VECTORS, MODE, false>(panel, row, start, lookahead),
+                4 | 5 | 8 => tile::<A, 4, VECTORS, MODE, false>(panel, row, start, lookahead),
+                _ => tile::<A, TILE_ROWS, VECTORS, MODE, false>(panel, row, start, lookahead),
             }
         };
+    }
+}
+
+/// What the sums of each row start from. Where there is no bias, the loop has no effect and compiles to nothing.
+#[inline(always)]
+unsafe fn initial_sums<A: Arithmetic, const VECTORS: usize, const MODE: usize>(
+    panel: &Panel,
+) -> [A::Vector; VECTORS] {
+    // SAFETY: the promises of `multiply`'s caller. An operand with several terms to a lane is packed.
+    unsafe {
+        let (mut sums, mask) = ([A::Vector::zero(); VECTORS], A::Vector::mask(panel.last_lanes));
+        if const { A::TERMS > 1 } {
+            for &step in panel.b_steps {
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    let b = load::<A::Vector, VECTORS, MODE>(
+                        panel.b.wrapping_offset(step),
+                        vector,
+                        mask,
+                    );
+                    *sum = A::remove_bias(*sum, b);
+                }
+            }
+        }
+        sums
     }
 }
 
@@ -127,6 +153,7 @@ unsafe fn tile<
 >(
     panel: &Panel,
     first_row: usize,
+    start: [A::Vector; VECTORS],
     lookahead: &mut Lookahead,
 ) -> usize {
     // SAFETY: the promises of `multiply`'s caller; indices stay below the tables' lengths.
@@ -147,7 +174,7 @@ unsafe fn tile<
             }
         }
 
-        let mut sums = [[A::Vector::zero(); VECTORS]; ROWS];
+        let mut sums = [start; ROWS];
         let mut step = 0;
         while step < steps {
             let mut pause = steps;
@@ -233,11 +260,16 @@ unsafe fn add_term<
         for row in 0..ROWS {
             let a_row = a_rows[row].wrapping_offset(a_step);
             for vector in 0..VECTORS {
-                let a = match MODE {
-                    LANEWISE => load::<A::Vector, VECTORS, MODE>(a_row, vector, mask),
-                    _ => A::Vector::splat(a_row),
+                let sum = sums[row][vector];
+                sums[row][vector] = if MODE == LANEWISE {
+                    A::mul_add(
+                        load::<A::Vector, VECTORS, MODE>(a_row, vector, mask),
+                        b[vector],
+                        sum,
+                    )
+                } else {
+                    A::mul_add_factor(A::factor(a_row), b[vector], sum)
                 };
-                sums[row][vector] = A::mul_add(a, b[vector], sums[row][vector]);
             }
         }
     }

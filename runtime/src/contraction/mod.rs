@@ -6,9 +6,12 @@
 
 #[cfg(all(target_arch = "x86_64", target_os = "linux"))]
 pub(crate) mod amx;
+#[cfg(target_arch = "aarch64")]
+mod arm;
 mod buffers;
 mod cascade;
 mod driver;
+mod foreign;
 mod kernels;
 mod lookahead;
 mod microkernel;
@@ -201,16 +204,16 @@ impl Contraction {
         }
         let no_terms = [Axis::default()];
         let sums = if sums.iter().any(|axis| axis.size == 0) { &no_terms } else { sums };
-        let isa = processor.instruction_set;
         let plan =
             |kernels, room| Plan::best(&Problem { kernels, operands, result, outputs, sums, room });
-        let mut plain = plan(Kernels::plain(isa, result.real()), room)?;
+        let mut plain = plan(Kernels::plain(processor, result.real()), room)?;
         if plain.has_few_rows() {
-            let wide = Kernels::wide(isa, result.real()).and_then(|kernels| plan(kernels, room));
+            let wide =
+                Kernels::wide(processor, result.real()).and_then(|kernels| plan(kernels, room));
             plain = wide.filter(Plan::has_few_rows).unwrap_or(plain);
         }
         let narrow =
-            [Kernels::paired(processor, operands), Kernels::of_matrices(processor, operands)];
+            [Kernels::narrow(processor, operands), Kernels::of_matrices(processor, operands)];
         let narrow = narrow.into_iter().filter_map(|kernels| plan(kernels?, room));
         let plans = match narrow.min_by(|x, y| x.cost.total_cmp(&y.cost)) {
             Some(narrow) if narrow.cost < plain.cost => vec![narrow, plan(plain.kernels, [0; 2])?],

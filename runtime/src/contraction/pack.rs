@@ -20,8 +20,8 @@ pub(super) enum Packing {
 }
 
 /// Elements at `source + terms[t] + lanes[l]`, bound for panels that hold a row of `width` lanes for
-/// each term, or for each group of terms that share a lane. Zeros complete the last group, except in
-/// a transposition, whose runs of terms must be whole groups.
+/// each term, or for each group of terms that share a lane. Zeros complete the last group. In a
+/// transposition, every run of terms but the last must be whole groups.
 pub(super) struct Block<'a> {
     pub packing: Packing,
     pub source: *const u8,

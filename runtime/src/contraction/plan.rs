@@ -138,7 +138,8 @@ impl Plan {
             outputs.iter().enumerate().filter(wanted).map(|(_, output)| *output)
         };
         let terms = Space::new(sums.iter().copied().chain(parts([part, 0, 0])));
-        let is_padded = kernels.matrix_unit.is_some() && terms.size == terms.inner.size;
+        // Packing completes the last lane with zeros, but no lane in the middle of the terms.
+        let is_padded = terms.size == terms.inner.size;
         if !is_padded && !terms.inner.size.is_multiple_of(kernels.terms_per_lane) {
             return None;
         }

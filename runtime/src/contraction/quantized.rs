@@ -1,10 +1,14 @@
 //! Elements of one byte that are multiplied as `f32`, each with its widening for every vector.
 
+#[cfg(target_arch = "aarch64")]
+use std::arch::aarch64::*;
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
 use half::f16;
 
+#[cfg(target_arch = "aarch64")]
+use super::arm::{from_halves, read};
 use super::vector::{Portable, Source};
 
 /// An integer in the low `BITS` of a byte.
@@ -44,6 +48,40 @@ impl<const IS_E5M2: bool> Source<Portable<f32, 4>> for Float8<IS_E5M2> {
         };
         // SAFETY: the caller's promise.
         Portable(unsafe { from.cast::<[u8; 4]>().read() }.map(widen))
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl<const BITS: i32, const SIGNED: bool> Source<float32x4_t> for Integer<BITS, SIGNED> {
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> float32x4_t {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe {
+            let words = vreinterpretq_u32_f32(<u8 as Source<float32x4_t>>::load(from));
+            let (high, back) = (vshlq_u32(words, vdupq_n_s32(32 - BITS)), vdupq_n_s32(BITS - 32));
+            match SIGNED {
+                true => vcvtq_f32_s32(vshlq_s32(vreinterpretq_s32_u32(high), back)),
+                false => vcvtq_f32_u32(vshlq_u32(high, back)),
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+impl<const IS_E5M2: bool> Source<float32x4_t> for Float8<IS_E5M2> {
+    #[inline(always)]
+    unsafe fn load(from: *const u8) -> float32x4_t {
+        // SAFETY: the caller vouches for the pointer.
+        unsafe {
+            let bytes = vcreate_s8(read::<u32>(from).into());
+            let halves = vreinterpret_u16_s16(vget_low_s16(vmovl_s8(bytes)));
+            if IS_E5M2 {
+                return from_halves(vshl_n_u16::<8>(halves));
+            }
+            let bits = vand_u16(vshl_n_u16::<7>(halves), vdup_n_u16(E4M3_BITS));
+            let is_nan = vceq_u16(vand_u16(bits, vdup_n_u16(E4M3_NAN)), vdup_n_u16(E4M3_NAN));
+            vmulq_n_f32(from_halves(vorr_u16(bits, is_nan)), E4M3_SCALE)
+        }
     }
 }
 

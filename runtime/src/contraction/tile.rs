@@ -4,7 +4,7 @@
 use super::Scalar;
 use super::kernels::Kernels;
 use super::microkernel::{Lookahead, PARTIAL, Panel, WHOLE};
-use crate::InstructionSet;
+use crate::{InstructionSet, Processor};
 
 /// The microkernel of one real type.
 #[derive(Clone, Copy)]
@@ -28,7 +28,9 @@ pub(crate) struct Tile<'a> {
 
 impl Microkernel {
     pub fn new(isa: InstructionSet, real: Scalar) -> Self {
-        Self(Kernels::plain(isa, real))
+        let is_arm = cfg!(target_arch = "aarch64");
+        let processor = if is_arm { Processor::generic_arm() } else { Processor::generic(isa) };
+        Self(Kernels::plain(&processor, real))
     }
 
     /// The most lanes of a tile.

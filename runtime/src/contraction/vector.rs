@@ -38,6 +38,26 @@ pub(super) const MAX_LANE_TERMS: usize = 4;
 pub(super) trait Arithmetic: Packed {
     unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     unsafe fn mul_add(a: Self::Vector, b: Self::Vector, sum: Self::Vector) -> Self::Vector;
+
+    /// One lane of `A`, which is to multiply every lane of `B`.
+    #[inline(always)]
+    unsafe fn factor(from: *const u8) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe { Self::Vector::splat(from) }
+    }
+
+    /// [`Self::mul_add`] for a [`Self::factor`].
+    #[inline(always)]
+    unsafe fn mul_add_factor(a: Self::Vector, b: Self::Vector, sum: Self::Vector) -> Self::Vector {
+        // SAFETY: the caller's promise.
+        unsafe { Self::mul_add(a, b, sum) }
+    }
+
+    /// If [`Self::factor`] adds a bias to the terms of `A`, takes what a term of `B` owes to that from `sum`.
+    #[inline(always)]
+    unsafe fn remove_bias(sum: Self::Vector, _b: Self::Vector) -> Self::Vector {
+        sum
+    }
 }
 
 /// What the lanes of a packed operand hold.
@@ -53,6 +73,9 @@ pub(super) trait Packed {
     }
 
     /// Notes the smallest magnitude in `packed`, if products flush denormals. `seen` starts as zero.
+    ///
+    /// It keeps the greatest of `-2 x`, for the 16 bits `x` of each number. Doubling drops the sign, and
+    /// negating makes the least magnitude that is not zero the greatest.
     #[inline(always)]
     unsafe fn watch(seen: Self::Vector, _packed: Self::Vector) -> Self::Vector {
         seen
@@ -63,6 +86,12 @@ pub(super) trait Packed {
     unsafe fn least_exponent(_seen: Self::Vector) -> u8 {
         u8::MAX
     }
+}
+
+/// [`Packed::least_exponent`], from the greatest of all that was seen.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(super) fn least_exponent_of(seen: u16) -> u8 {
+    if seen == 0 { u8::MAX } else { (seen.wrapping_neg() >> 8) as u8 }
 }
 
 /// An operand's element type, which widens to the lanes of `V`.
@@ -101,28 +130,9 @@ impl<V: Vector, T: Copy + Default> Source<V> for Unchanged<T> {
 }
 
 /// A type in which sums are accumulated.
-pub(super) trait Number: Copy + Default + Zero + std::ops::Mul<Output = Self> {
-    #[inline(always)]
-    fn multiply_add(self, other: Self, sum: Self) -> Self {
-        self * other + sum
-    }
-}
+pub(super) trait Number: Copy + Default + Zero + std::ops::Mul<Output = Self> {}
 
-impl Number for Wrapping<i32> {}
-impl Number for Wrapping<i64> {}
-
-macro_rules! float_numbers {
-    ($($float:ty),*) => {$(
-        impl Number for $float {
-            #[cfg(target_arch = "aarch64")]
-            #[inline(always)]
-            fn multiply_add(self, other: Self, sum: Self) -> Self {
-                self.mul_add(other, sum)
-            }
-        }
-    )*};
-}
-float_numbers!(f32, f64);
+impl<T: Copy + Default + Zero + std::ops::Mul<Output = T>> Number for T {}
 
 /// A vector that the Rust compiler maps to whatever the target has.
 #[derive(Clone, Copy)]
@@ -195,7 +205,7 @@ impl<T: Number, const N: usize> Arithmetic for Portable<T, N> {
 
     #[inline(always)]
     unsafe fn mul_add(a: Self, b: Self, sum: Self) -> Self {
-        Self(array::from_fn(|lane| a.0[lane].multiply_add(b.0[lane], sum.0[lane])))
+        Self(array::from_fn(|lane| a.0[lane] * b.0[lane] + sum.0[lane]))
     }
 }
 

@@ -8,7 +8,9 @@ use half::{bf16, f16};
 
 use super::Scalar;
 use super::kernels::{Kernels, entry_points, kernels, single_precision_kernels};
-use super::vector::{Arithmetic, MAX_LANE_TERMS, Packed, Source, Unchanged, Vector};
+use super::vector::{
+    Arithmetic, MAX_LANE_TERMS, Packed, Source, Unchanged, Vector, least_exponent_of,
+};
 use crate::features::HAS_QUANTIZED;
 use crate::intrinsics::methods;
 use crate::{InstructionSet, Processor};
@@ -158,28 +160,9 @@ methods! {
     fn join_halves(low: __m512i, high: __m512i) -> __m512i = _mm512_mask_blend_epi16(0xaaaa_aaaa, low, high);
 }
 
-/// [`ShortPairs`] with one instruction for the products and the sum.
-struct FusedShortPairs;
-
-impl Packed for FusedShortPairs {
-    type Vector = __m512;
-    const TERMS: usize = 2;
-    methods! { fn join(terms: [__m512; MAX_LANE_TERMS]) -> __m512 = ShortPairs::<__m512>::join(terms); }
-}
-
-impl Arithmetic for FusedShortPairs {
-    methods! {
-        fn add(a: __m512, b: __m512) -> __m512 = ShortPairs::<__m512>::add(a, b);
-        fn mul_add(a: __m512, b: __m512, sum: __m512) -> __m512 = _mm512_castsi512_ps(
-            _mm512_dpwssd_epi32(_mm512_castps_si512(sum), _mm512_castps_si512(a), _mm512_castps_si512(b)));
-    }
-}
-
-/// Bytes, four to a lane, which only the matrix unit multiplies.
-#[cfg(target_os = "linux")]
+/// Bytes, four to a lane.
 pub(super) struct ByteQuads;
 
-#[cfg(target_os = "linux")]
 impl Packed for ByteQuads {
     type Vector = __m512;
     const TERMS: usize = 4;
@@ -189,6 +172,35 @@ impl Packed for ByteQuads {
             let low = _mm512_or_si512(a, _mm512_slli_epi32::<8>(b));
             let high = _mm512_or_si512(_mm512_slli_epi32::<16>(c), _mm512_slli_epi32::<24>(d));
             _mm512_castsi512_ps(_mm512_or_si512(low, high))
+        };
+    }
+}
+
+/// Products of [`ByteQuads`] of one signedness, summed in 32 bits.
+///
+/// The instruction multiplies unsigned bytes by signed ones. Flipping the top bit of a term of `A` gives it the
+/// other signedness, and a bias of 128 or -128. That times the sum of a column of `B` is taken off beforehand.
+struct BiasedQuads<const SIGNED: bool>;
+
+impl<const SIGNED: bool> Packed for BiasedQuads<SIGNED> {
+    type Vector = __m512;
+    const TERMS: usize = 4;
+    methods! { fn join(terms: [__m512; MAX_LANE_TERMS]) -> __m512 = ByteQuads::join(terms); }
+}
+
+impl<const SIGNED: bool> Arithmetic for BiasedQuads<SIGNED> {
+    methods! {
+        fn add(a: __m512, b: __m512) -> __m512 = Integers::<__m512>::add(a, b);
+        fn mul_add(a: __m512, b: __m512, sum: __m512) -> __m512 = {
+            let (unsigned, signed) = if SIGNED { (a, b) } else { (b, a) };
+            let (unsigned, signed) = (_mm512_castps_si512(unsigned), _mm512_castps_si512(signed));
+            _mm512_castsi512_ps(_mm512_dpbusd_epi32(_mm512_castps_si512(sum), unsigned, signed))
+        };
+        fn factor(from: *const u8) -> __m512 =
+            _mm512_xor_ps(__m512::splat(from), _mm512_castsi512_ps(_mm512_set1_epi8(i8::MIN)));
+        fn remove_bias(sum: __m512, b: __m512) -> __m512 = {
+            let owed = Self::mul_add(Self::factor([0; 4].as_ptr()), b, __m512::zero());
+            _mm512_castsi512_ps(_mm512_sub_epi32(_mm512_castps_si512(sum), _mm512_castps_si512(owed)))
         };
     }
 }
@@ -210,16 +222,13 @@ impl Packed for Bf16Pairs {
     methods! {
         fn join(terms: [__m512; MAX_LANE_TERMS]) -> __m512 =
             _mm512_or_ps(_mm512_castsi512_ps(_mm512_srli_epi32::<16>(_mm512_castps_si512(terms[0]))), terms[1]);
-        // Doubling drops the sign, and negating makes the least non-zero magnitude the greatest.
         fn watch(seen: __m512, packed: __m512) -> __m512 = {
             let doubled = _mm512_slli_epi16::<1>(_mm512_castps_si512(packed));
             let negated = _mm512_sub_epi16(_mm512_setzero_si512(), doubled);
             _mm512_castsi512_ps(_mm512_max_epu16(_mm512_castps_si512(seen), negated))
         };
-        fn least_exponent(seen: __m512) -> u8 = match transmute::<__m512, [u16; 32]>(seen).into_iter().max() {
-            None | Some(0) => u8::MAX,
-            Some(negated) => (negated.wrapping_neg() >> 8) as u8,
-        };
+        fn least_exponent(seen: __m512) -> u8 =
+            least_exponent_of(transmute::<__m512, [u16; 32]>(seen).into_iter().fold(0, u16::max));
     }
 }
 
@@ -282,8 +291,8 @@ pub(super) fn wide_kernels(isa: InstructionSet, sum: Scalar) -> Option<&'static 
     })
 }
 
-/// The kernels that take two terms at a time from operands of these types.
-pub(super) fn paired_kernels(
+/// The kernels that take several terms at a time from operands of these types.
+pub(super) fn narrow_kernels(
     processor: &Processor,
     operands: [Scalar; 2],
 ) -> Option<&'static Kernels> {
@@ -295,8 +304,11 @@ pub(super) fn paired_kernels(
         (Avx512, [BF16, BF16]) if extensions.bf16_products => {
             kernels!(avx512_bf16, Bf16Pairs, f32, [1 2 3 4], BF16: bf16)
         }
-        (Avx512, [S8 | U8, S8 | U8]) if extensions.integer_products => {
-            kernels!(avx512_vnni, FusedShortPairs, Wrapping<i32>, [1 2 3 4], S8: i8, U8: u8)
+        (Avx512, [S8, S8]) if extensions.integer_products => {
+            kernels!(avx512_vnni, BiasedQuads<true>, Wrapping<i32>, [1 2 3 4], S8: u8)
+        }
+        (Avx512, [U8, U8]) if extensions.integer_products => {
+            kernels!(avx512_vnni, BiasedQuads<false>, Wrapping<i32>, [1 2 3 4], U8: u8)
         }
         (Avx512, [S8 | U8, S8 | U8]) => {
             kernels!(avx512, ShortPairs<__m512>, Wrapping<i32>, [1 2 3 4], S8: i8, U8: u8)
