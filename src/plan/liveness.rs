@@ -31,7 +31,7 @@ pub(super) struct Liveness {
     /// Unrelated values may share memory unless these overlap.
     pub(super) extents: SecondaryMap<ValueId, Option<Span>>,
     pub(super) copies: Vec<BufferCopy>,
-    /// Inputs, each with an output of the same tiles that would do well to overwrite it.
+    /// Inputs, each with an output of the same step that would do well to overwrite it.
     pub(super) overwrites: Vec<(ValueId, ValueId)>,
 }
 
@@ -107,6 +107,9 @@ impl Walk<'_> {
                 Step::Loop(repeated) => self.repeat(repeated, live),
                 Step::Conditional(choice) => self.choose(choice, live),
                 Step::Kernel(_) | Step::Group(_) => self.interleaved(step, live),
+                Step::Routine(call @ RoutineCall { overwritable: Some(input), .. }) => {
+                    self.factorization(call, *input, live)
+                }
                 _ => self.simple_step(step, live),
             }
         }
@@ -133,6 +136,22 @@ impl Walk<'_> {
             read_until = start;
         }
         step.for_each_read(self.values, |value| self.read(value, read_until, live));
+    }
+
+    /// A routine that is done with one input in time for its first output, and for no other.
+    fn factorization(&mut self, call: &RoutineCall, overwritable: usize, live: &mut Live) {
+        self.tick();
+        let whole = self.now..=self.now + 1;
+        self.write(call.outputs[0], live);
+        for &other in call.outputs[1..].iter().chain([&call.workspace]) {
+            self.write(other, live);
+            self.record(other, whole.clone());
+        }
+        for (position, &input) in call.inputs.iter().enumerate() {
+            self.read(input, self.now + usize::from(position != overwritable), live);
+        }
+        self.extend(call.inputs[overwritable], &whole);
+        self.liveness.overwrites.push((call.inputs[overwritable], call.outputs[0]));
     }
 
     /// A group interleaves its members, so one is done with an input early, or starts an output

@@ -13,8 +13,7 @@ use crate::context::Thresholds;
 const CALL_SIZE: usize = 3;
 
 pub(super) fn outline(steps: &mut Vec<Step>, values: &mut Values, thresholds: &Thresholds) {
-    let mut outliner =
-        Outliner { values, thresholds, function_size: thresholds.function_size, has_split: false };
+    let mut outliner = Outliner { values, thresholds, has_split: false };
     outliner.shorten(steps);
     if outliner.has_split {
         placement::spill_across_functions(steps, values);
@@ -34,7 +33,6 @@ pub(super) fn depth(steps: &[Step], callees: &PrimaryMap<CalleeId, FunctionPlan>
 struct Outliner<'v> {
     values: &'v Values,
     thresholds: &'v Thresholds,
-    function_size: usize,
     has_split: bool,
 }
 
@@ -54,7 +52,7 @@ impl Outliner<'_> {
                 continue;
             }
             let mut inner: usize = step.blocks_mut().into_iter().map(|b| self.shorten(b)).sum();
-            if inner > 2 * self.function_size {
+            if inner > 2 * self.thresholds.function_size {
                 // Only a conditional has so many blocks. Each branch becomes a function.
                 let branches = step.blocks_mut();
                 inner = CALL_SIZE * branches.len();
@@ -66,11 +64,11 @@ impl Outliner<'_> {
             sizes.push(self.own_size(step) + inner);
         }
         let total: usize = sizes.iter().sum();
-        if total <= self.function_size {
+        if total <= self.thresholds.function_size {
             return total;
         }
         self.has_split = true;
-        let even_size = total.div_ceil(total.div_ceil(self.function_size));
+        let even_size = total.div_ceil(total.div_ceil(self.thresholds.function_size));
         let (mut function, mut function_size) = (Vec::new(), 0);
         for (step, size) in std::mem::take(steps).into_iter().zip(sizes) {
             if function_size >= even_size {

@@ -277,6 +277,7 @@ impl<'m> Planner<'_, 'm, '_> {
             outputs: outputs.clone(),
             workspace: self.values.add_bytes(0, self.source),
             rows: None,
+            overwritable: None,
             is_packing: false,
         }));
         outputs

@@ -45,6 +45,8 @@ pub(crate) struct RoutineChoice {
     pub(crate) routine: RoutineId,
     pub(crate) workspace_bytes: usize,
     pub(crate) rows: Option<ContractionRows>,
+    /// An operand whose buffer may also be that of the first result.
+    pub(crate) overwritable: Option<usize>,
     /// A routine that packs an operand. Its result is this one's last operand.
     pub(crate) packer: Option<(RoutineId, Prepacking)>,
 }
@@ -145,8 +147,12 @@ impl<'m> Chooser<'m, '_, '_> {
                 self.product(computation, instruction, [lhs, rhs], call.workspace)?
             }
             _ => {
-                let RoutineChoice { routine, workspace_bytes, rows, .. } =
+                let RoutineChoice { routine, workspace_bytes, rows, overwritable, .. } =
                     (self.select)(computation, instruction, &Default::default())?;
+                let is_whole = |id: ValueId| self.values[id].view().is_none();
+                call.overwritable = overwritable.filter(|&input| {
+                    is_whole(call.inputs[input]) && call.outputs.iter().copied().all(is_whole)
+                });
                 Chosen { routine, workspace_bytes, rows, packed: None }
             }
         };
@@ -196,7 +202,7 @@ impl<'m> Chooser<'m, '_, '_> {
             };
             ProductOperand { fixed, strides: key.strides[side].clone() }
         });
-        let RoutineChoice { routine, workspace_bytes, rows, packer } =
+        let RoutineChoice { routine, workspace_bytes, rows, packer, .. } =
             (self.select)(computation, instruction, &operands)?;
         for id in key.fixed.into_iter().flatten() {
             *self.packings.entry(id).or_default() += 1;
@@ -210,6 +216,7 @@ impl<'m> Chooser<'m, '_, '_> {
                 outputs: vec![packed],
                 workspace: self.values.add_bytes(0, source),
                 rows: None,
+                overwritable: None,
                 is_packing: true,
             };
             let depth = self.invariant_in(operand).expect("only such an operand has room");

@@ -90,6 +90,8 @@ pub(crate) struct RoutineCall {
     pub(crate) workspace: ValueId,
     /// If it is a product that can be computed a few rows at a time.
     pub(crate) rows: Option<ContractionRows>,
+    /// The input, if any, that may be one buffer with the first output.
+    pub(crate) overwritable: Option<usize>,
     /// Whether it only packs an operand for a later call.
     pub(crate) is_packing: bool,
 }

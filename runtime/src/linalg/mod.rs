@@ -53,6 +53,8 @@ mod vector;
 
 pub use gram::Gram;
 #[cfg(feature = "linalg")]
+pub use lanes::sign_weight;
+#[cfg(feature = "linalg")]
 pub use lapack::Lapack;
 pub use operation::{Buffer, Element, Operation, Signature};
 pub use plan::{Plan, Precision};

@@ -72,6 +72,29 @@ impl Operation {
         }
     }
 
+    /// The column-major operand, if any, whose buffer may also be the first result's. The routine starts by
+    /// copying it there, or has read all of it before it writes there.
+    pub(super) fn overwritable_operand(&self) -> Option<usize> {
+        let (operand, order) = match *self {
+            Self::TriangularSolve(solve) => (1, solve.order()),
+            Self::Cholesky { n, .. } => (0, n),
+            Self::Gram(_) => return None,
+            #[cfg(feature = "linalg")]
+            Self::Lapack(routine) => match routine {
+                Lapack::Potrf { n, .. } | Lapack::Gehrd { n, .. } | Lapack::Syevd { n, .. } => {
+                    (0, n)
+                }
+                Lapack::Getrf { m, n } | Lapack::Geqrf { m, n } | Lapack::Geqp3 { m, n } => {
+                    (0, m.max(n))
+                }
+                Lapack::Gesdd { m, n, .. } if m >= n => (0, m),
+                _ => return None,
+            },
+        };
+        // A lane that meets a rare case reads its operand again.
+        (order > super::SMALL).then_some(operand)
+    }
+
     /// Whether it finds eigenvalues or singular values, which takes several times the work of the rest.
     pub(super) fn is_iterative(&self) -> bool {
         match self {

@@ -133,6 +133,11 @@ impl Plan {
         self.operation
     }
 
+    /// The operand, if any, whose buffer may also be that of the first result. That spares a copy.
+    pub fn overwritable_operand(&self) -> Option<usize> {
+        self.operation.overwritable_operand().filter(|_| !self.reads_rows)
+    }
+
     /// The size of the workspace, which needs no alignment.
     pub fn workspace_bytes(&self) -> usize {
         let alone = if self.shares.is_none() || self.is_large { self.workspace_bytes } else { 0 };
@@ -144,7 +149,8 @@ impl Plan {
     /// # Safety
     /// `buffers` holds the operands and then the results of [`Operation::signature`], each valid
     /// for the whole batch and aligned for its elements. The operands are initialized. `workspace`
-    /// is valid for [`Self::workspace_bytes`]. The results and the workspace overlap nothing.
+    /// is valid for [`Self::workspace_bytes`]. The results and the workspace overlap nothing, except
+    /// as [`Self::overwritable_operand`] allows.
     #[inline]
     pub unsafe fn run(
         &self,

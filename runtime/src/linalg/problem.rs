@@ -93,8 +93,12 @@ impl<'a> Problem<'a> {
         result
     }
 
+    /// The next result. Unlike a slice, a view may share its memory with an operand.
     pub fn result_matrix<T: Scalar>(&mut self, rows: usize, columns: usize) -> Matrix<'a, T> {
-        Matrix::new(cells(self.result()), rows, columns)
+        let (start, length) = self.advance();
+        assert_eq!(length, rows * columns);
+        // SAFETY: by the contract of `Plan::run`, the result is valid and aligned.
+        unsafe { Matrix::from_raw(start, rows, columns, rows) }
     }
 
     pub fn result_matrix_from<T: Scalar>(&mut self, source: Operand<T>) -> Matrix<'a, T> {

@@ -170,7 +170,9 @@ impl<'a> Team<'a> {
     pub fn copy<T: Scalar>(&self, to: Matrix<T>, from: Operand<T>) {
         /// The columns of a transposition that are written side by side.
         const STRIP: usize = 32;
-        if to.is_empty() {
+        let is_in_place = to.address(0, 0) == from.stored.address(0, 0);
+        if to.is_empty() || is_in_place {
+            debug_assert!(to.is_empty() || !from.transposed && !from.conjugated);
             return;
         }
         let task = |columns: Range<usize>, _: &Team| {

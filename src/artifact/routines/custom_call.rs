@@ -52,6 +52,10 @@ impl Routine for ResolvedCall {
         ResolvedCall::workspace_bytes(self)
     }
 
+    fn overwritable_operand(&self) -> Option<usize> {
+        ResolvedCall::overwritable_operand(self)
+    }
+
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()> {
         let Invocation { buffers, workspace, context, .. } = *invocation;
         // SAFETY: the passes give a custom call's operands its layouts, and the rest of the

@@ -25,6 +25,10 @@ impl Routine for Plan {
         Plan::workspace_bytes(self)
     }
 
+    fn overwritable_operand(&self) -> Option<usize> {
+        Plan::overwritable_operand(self)
+    }
+
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()> {
         let Invocation { buffers, workspace, context, .. } = *invocation;
         // SAFETY: the verifier has matched the operands with the result, from which the plan's

@@ -43,6 +43,11 @@ pub(crate) trait Routine: Send + Sync {
         0
     }
 
+    /// An operand whose buffer may also be that of the first result.
+    fn overwritable_operand(&self) -> Option<usize> {
+        None
+    }
+
     /// An operand that must be packed first: as a constant, or else by [`Description::Packing`], which
     /// gives a further operand.
     fn prepacking(&self) -> Option<Prepacking> {
@@ -79,7 +84,8 @@ pub(crate) trait Routine: Send + Sync {
     /// # Safety
     ///
     /// The buffers must be dense and element-aligned, and have the shapes of the instruction that
-    /// the routine was made for. The result and the workspace must overlap nothing else.
+    /// the routine was made for. The result and the workspace must overlap nothing else, except as
+    /// [`Self::overwritable_operand`] allows.
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()>;
 }
 

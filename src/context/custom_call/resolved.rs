@@ -127,6 +127,15 @@ impl ResolvedCall {
         }
     }
 
+    /// The operand, if any, whose buffer may also be that of the first result.
+    pub(crate) fn overwritable_operand(&self) -> Option<usize> {
+        match &self.action {
+            #[cfg(feature = "linalg")]
+            Action::Dense(plan) => plan.overwritable_operand(),
+            _ => None,
+        }
+    }
+
     /// Makes the call, which writes every byte of the results unless it fails.
     ///
     /// # Safety
@@ -134,7 +143,7 @@ impl ResolvedCall {
     /// `buffers` holds the arrays of the operands and then of the result, with the shapes that were
     /// resolved, each dense in its declared layout and aligned for its elements. The operands are
     /// initialized. `workspace` is valid for [`Self::workspace_bytes`]. The results and the
-    /// workspace overlap nothing else.
+    /// workspace overlap nothing else, except as [`Self::overwritable_operand`] allows.
     #[inline]
     pub(crate) unsafe fn run(
         &self,

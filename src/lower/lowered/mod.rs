@@ -144,10 +144,11 @@ impl Routines {
             }
         }
         let (workspace_bytes, rows) = (routine.workspace_bytes(), routine.rows());
+        let overwritable = routine.overwritable_operand();
         let id = RoutineId::new(self.prepared.len());
         self.prepared.push(routine);
         self.described.push((description, comparator, constant));
-        Ok(RoutineChoice { routine: id, workspace_bytes, rows, packer })
+        Ok(RoutineChoice { routine: id, workspace_bytes, rows, overwritable, packer })
     }
 
     /// The table, and the constants of the code followed by those of the table.
@@ -159,7 +160,9 @@ impl Routines {
         let mut constants: Vec<_> = code.constants.iter().cloned().map(SharedBytes::from).collect();
         let (processor, band_bytes) = (machine.processor, self.band_bytes);
         let mut table = RoutineTable { processor, entries: Vec::new(), band_bytes };
-        for (description, comparator, constant) in self.described {
+        for ((description, comparator, constant), routine) in
+            self.described.into_iter().zip(&self.prepared)
+        {
             let constant = constant.map(|array| {
                 let known =
                     constants.iter().position(|other| std::ptr::eq(&**other, array.bytes()));
@@ -169,7 +172,8 @@ impl Routines {
                 }))
             });
             let comparator = comparator.map(|id| code.number(id));
-            table.entries.push(RoutineEntry { description, comparator, constant });
+            let workspace_bytes = routine.workspace_bytes();
+            table.entries.push(RoutineEntry { description, workspace_bytes, comparator, constant });
         }
         if runs_here(&machine.triple, &processor) {
             // SAFETY: the processor runs here, and all three are this program's.

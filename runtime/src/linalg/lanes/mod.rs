@@ -1,10 +1,11 @@
-//! Batches of small real matrices, a matrix to a lane.
+//! Batches of small matrices, a matrix to a lane.
 //!
 //! A group of as many problems as a vector has lanes is transposed, so that each element of a matrix is
 //! one vector. The algorithms are then scalar ones on vectors, with selects in place of branches. They
 //! leave out the rare cases, such as a zero pivot or a NaN: they return the lanes that met one, and those
 //! problems are solved again alone.
 
+mod element;
 mod elimination;
 #[cfg(feature = "linalg")]
 mod householder;
@@ -12,19 +13,22 @@ mod householder;
 mod jacobi;
 
 #[cfg(feature = "linalg")]
-pub(super) use jacobi::sign_weight;
+pub use jacobi::sign_weight;
 
+use num_complex::{Complex32, Complex64};
+
+use self::element::Element;
 #[cfg(feature = "linalg")]
 use super::Lapack;
 use super::matrix::{Matrix, cells, transpose};
 use super::problem::{Problem, Scratch};
-use super::scalar::Real;
+use super::scalar::{Real, Scalar};
 use super::simd::{Simd, VECTOR_BYTES, kernel, lanes};
 use super::{Operation, Precision, SMALL};
 
 /// The fewest problems for which a group is faster than each alone.
 const LEAST_BATCH: usize = 4;
-/// Up to this order, Jacobi's methods are faster even for one matrix.
+/// Up to this order, Jacobi's methods are faster even for one real matrix.
 const MAX_LONE_ORDER: usize = 4;
 /// Jacobi's methods do several times the arithmetic of the usual ones, and past this order gain nothing.
 pub(super) const MAX_SPECTRAL_ORDER: usize = 16;
@@ -58,42 +62,64 @@ pub(super) fn plan(operation: &Operation, precision: Precision, batch: usize) ->
         },
     };
     let order = rows.max(columns);
-    let is_worthwhile = batch >= LEAST_BATCH || operation.is_iterative() && order <= MAX_LONE_ORDER;
+    let is_worthwhile = batch >= LEAST_BATCH
+        || operation.is_iterative() && order <= MAX_LONE_ORDER && !precision.is_complex();
     if !is_worthwhile || rows.min(columns) == 0 || order > most {
         return None;
     }
     let (lanes, solve): (_, Solve) = match precision {
         Precision::F32 => (lanes::<f32>(), solve::<f32>),
         Precision::F64 => (lanes::<f64>(), solve::<f64>),
-        Precision::C64 | Precision::C128 => return None,
+        Precision::C64 => (lanes::<f32>(), solve::<Complex32>),
+        Precision::C128 => (lanes::<f64>(), solve::<Complex64>),
     };
+    let element_bytes = VECTOR_BYTES * if precision.is_complex() { 2 } else { 1 };
     let workspace_bytes = Scratch::measure(|scratch| {
-        [(); MATRICES].map(|()| scratch.slice::<u8>(order * order * VECTOR_BYTES))
+        [(); MATRICES].map(|()| scratch.slice::<u8>(order * order * element_bytes))
     });
     Some(Plan { lanes, workspace_bytes, solve })
 }
 
 kernel! {
-    fn solve<R: Real, V>(operation: &Operation, group: &mut Group) -> u32 {
-        match *operation {
-            Operation::Gram(_) => unreachable!("`plan` does not take it"),
-            Operation::TriangularSolve(solve) => elimination::trsm::<R, V>(group, solve),
-            Operation::Cholesky { n, lower } => elimination::cholesky::<R, V>(group, n, lower, true),
-            #[cfg(feature = "linalg")]
-            Operation::Lapack(routine) => {
-                let unsolved = match routine {
-                    Lapack::Geqrf { m, n } => return householder::geqrf::<R, V>(group, m, n),
-                    Lapack::Orgqr { m, n, k } => return householder::orgqr::<R, V>(group, m, n, k),
-                    Lapack::Potrf { n, lower } => elimination::cholesky::<R, V>(group, n, lower, false),
-                    Lapack::Getrf { m, n } => elimination::getrf::<R, V>(group, m, n),
-                    Lapack::Syevd { n, lower, vectors } => jacobi::syevd::<R, V>(group, n, lower, vectors),
-                    Lapack::Gesdd { m, n, full, vectors } => jacobi::gesdd::<R, V>(group, m, n, full, vectors),
-                    _ => unreachable!("`plan` takes no others"),
-                };
-                // This is `info`.
-                group.results::<i32>().fill(0);
-                unsolved
-            }
+    fn solve<T: Scalar, V>(operation: &Operation, group: &mut Group) -> u32 {
+        if const { T::IS_COMPLEX } {
+            solve_in::<T::Part, V, 2>(operation, group)
+        } else {
+            solve_in::<T::Part, V, 1>(operation, group)
+        }
+    }
+}
+
+/// Here and in the algorithms, `P` is the number of parts of an [`Element`].
+#[inline(always)]
+fn solve_in<R: Real, V: Simd<Real = R>, const P: usize>(
+    operation: &Operation,
+    group: &mut Group,
+) -> u32 {
+    match *operation {
+        Operation::Gram(_) => unreachable!("`plan` does not take it"),
+        Operation::TriangularSolve(solve) => elimination::trsm::<R, V, P>(group, solve),
+        Operation::Cholesky { n, lower } => elimination::cholesky::<R, V, P>(group, n, lower, true),
+        #[cfg(feature = "linalg")]
+        Operation::Lapack(routine) => {
+            let unsolved = match routine {
+                Lapack::Geqrf { m, n } => return householder::geqrf::<R, V, P>(group, m, n),
+                Lapack::Orgqr { m, n, k } => return householder::orgqr::<R, V, P>(group, m, n, k),
+                Lapack::Potrf { n, lower } => {
+                    elimination::cholesky::<R, V, P>(group, n, lower, false)
+                }
+                Lapack::Getrf { m, n } => elimination::getrf::<R, V, P>(group, m, n),
+                Lapack::Syevd { n, lower, vectors } => {
+                    jacobi::syevd::<R, V, P>(group, n, lower, vectors)
+                }
+                Lapack::Gesdd { m, n, full, vectors } => {
+                    jacobi::gesdd::<R, V, P>(group, m, n, full, vectors)
+                }
+                _ => unreachable!("`plan` takes no others"),
+            };
+            // This is `info`.
+            group.results::<i32>().fill(0);
+            unsolved
         }
     }
 }
@@ -114,22 +140,22 @@ impl<'a> Group<'a> {
 
     /// Scratch for `length` elements of each problem.
     #[inline(always)]
-    fn scratch<V: Simd>(&mut self, length: usize) -> &'a mut [V] {
+    fn scratch<E: bytemuck::Pod>(&mut self, length: usize) -> &'a mut [E] {
         self.first.scratch.slice(length)
     }
 
     /// Copies the next operand to scratch. Spare lanes repeat the first.
-    fn load<R: Real, V: Simd<Real = R>>(&mut self) -> &'a mut [V] {
+    fn load<R: Real, E: bytemuck::Pod>(&mut self) -> &'a mut [E] {
         let (start, length) = self.first.advance::<R>();
         // SAFETY: the operands of the problems follow each other, and are only read.
         let operands = unsafe { Matrix::from_raw(start, length, self.count, length) };
-        let vectors = self.scratch::<V>(length);
-        let by_lanes = Matrix::new(cells(bytemuck::cast_slice_mut(vectors)), lanes::<R>(), length);
+        let elements = self.scratch::<E>(length * VECTOR_BYTES / size_of::<E>());
+        let by_lanes = Matrix::new(cells(bytemuck::cast_slice_mut(elements)), lanes::<R>(), length);
         transpose(by_lanes.block(..self.count, ..), operands);
         for lane in self.count..lanes::<R>() {
             (0..length).for_each(|j| by_lanes.set(lane, j, by_lanes.at(0, j)));
         }
-        vectors
+        elements
     }
 
     /// The next result of all problems.
@@ -140,9 +166,9 @@ impl<'a> Group<'a> {
     }
 
     /// Writes the next result.
-    fn store<R: Real, V: Simd<Real = R>>(&mut self, vectors: &mut [V]) {
-        let length = vectors.len();
-        let by_lanes = Matrix::new(cells(bytemuck::cast_slice_mut(vectors)), lanes::<R>(), length);
+    fn store<R: Real, E: bytemuck::Pod>(&mut self, elements: &mut [E]) {
+        let length = size_of_val(elements) / VECTOR_BYTES;
+        let by_lanes = Matrix::new(cells(bytemuck::cast_slice_mut(elements)), lanes::<R>(), length);
         transpose(
             Matrix::<R>::new(cells(self.results()), length, self.count),
             by_lanes.block(..self.count, ..),
@@ -153,10 +179,4 @@ impl<'a> Group<'a> {
 #[inline(always)]
 fn constant<R: Real, V: Simd<Real = R>>(value: f64) -> V {
     V::splat(R::from_double(value))
-}
-
-/// Exchanges the lanes of `mask` between two elements.
-#[inline(always)]
-fn exchange<V: Simd>(a: &mut [V], i: usize, j: usize, mask: V) {
-    (a[i], a[j]) = (mask.select(a[j], a[i]), mask.select(a[i], a[j]));
 }

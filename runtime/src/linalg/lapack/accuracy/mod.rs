@@ -291,11 +291,11 @@ fn check_all(precisions: &[Precision], families: &[Family], shapes: &[(usize, us
     }
 }
 
-/// Real batches of this size run a matrix to a lane, and some of their lanes again alone.
+/// Batches of this size run a matrix to a lane, and some of their lanes again alone.
 #[test]
 fn small_matrices_in_a_batch() {
     check_all(&PRECISIONS, &Family::ALL, &[(1, 1), (2, 2), (3, 3), (5, 2), (4, 7), (8, 8)]);
-    check_all(&PRECISIONS[..2], &Family::ALL, &[(16, 16)]);
+    check_all(&PRECISIONS[..3], &Family::ALL, &[(16, 16)]);
 }
 
 #[test]
@@ -341,28 +341,51 @@ fn every_family_at_large_orders() {
 #[test]
 fn the_portable_kernels() {
     FORCED.set(Some(InstructionSet::Portable));
-    check_all(&PRECISIONS[..2], &Family::ALL[..5], &[(5, 5)]);
+    check_all(&PRECISIONS, &Family::ALL[..5], &[(5, 5)]);
     check_all(&PRECISIONS, &[Family::Random], &[(35, 35)]);
 }
 
 #[test]
-fn a_lane_gets_the_vectors_of_a_matrix_alone() {
-    let (n, precision) = (7, Precision::F64);
-    let [alone, batch] =
-        [1, 5].map(|count| Trial::new(precision, &vec![Family::Random; count], (n, n)));
-    for routine in [
+fn a_lane_gets_the_results_of_a_matrix_alone() {
+    let n = 7;
+    let mut operations = [
         Syevd { n, lower: true, vectors: true },
+        Syevd { n, lower: false, vectors: true },
         Gesdd { m: n, n, full: true, vectors: true },
         Geqrf { m: n, n },
-    ] {
-        let [alone, batch] =
-            [&alone, &batch].map(|trial| trial.run(routine, &[&trial.matrices]).pop().unwrap());
-        let skipped = usize::from(matches!(routine, Gesdd { .. }));
-        alone
-            .iter()
-            .zip(&batch)
-            .skip(skipped)
-            .for_each(|(alone, batch)| batch.assert_close(alone, precision));
+        Getrf { m: n, n },
+    ]
+    .map(Operation::Lapack)
+    .to_vec();
+    for transpose in [Transpose::No, Transpose::Plain, Transpose::Adjoint] {
+        operations.extend([true, false].map(|left| {
+            let (lower, unit_diagonal) = (true, false);
+            Operation::TriangularSolve(TriangularSolve {
+                rows: n,
+                columns: n,
+                left,
+                lower,
+                transpose,
+                unit_diagonal,
+            })
+        }));
+    }
+    let never = Cancellation::new();
+    for precision in [Precision::F64, Precision::C128] {
+        let a = Matrix::random(n, n, precision);
+        let operands = [&a, &a];
+        for &operation in &operations {
+            let [alone, batch] = [1, 5].map(|count| {
+                let problems = vec![&operands[..]; count];
+                run_batch(operation, precision, &problems, &Workers::serial(&never))
+                    .unwrap()
+                    .remove(0)
+            });
+            let skipped = usize::from(matches!(operation, Operation::Lapack(Gesdd { .. })));
+            for (alone, batch) in alone.iter().zip(&batch).skip(skipped) {
+                batch.assert_close(alone, precision);
+            }
+        }
     }
 }
 

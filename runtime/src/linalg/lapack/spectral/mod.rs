@@ -77,9 +77,9 @@ fn widen_basis<T: Scalar>(vectors: Matrix<T>, n: usize) {
     }
 }
 
-/// Gives small real vectors the signs that they have in a batch, and their partners the same changes.
+/// Gives small vectors the signs that they have in a batch, and their partners the same changes.
 fn choose_signs<T: Scalar>(vectors: Matrix<T>, partners: Matrix<T>, count: usize) {
-    if T::IS_COMPLEX || vectors.rows().max(partners.rows()) > MAX_SPECTRAL_ORDER {
+    if vectors.rows().max(partners.rows()) > MAX_SPECTRAL_ORDER {
         return;
     }
     for j in 0..count {
