@@ -362,22 +362,39 @@ impl Rewriter<'_> {
         step: impl FnOnce(&mut Rewriter<'_>, Id, &[Id], &[Id]) -> Vec<Id>,
     ) -> Vec<Id> {
         let zero = self.scalar(ElementType::S64, 0.0);
-        let initial = self.tuple(&[&[zero], carried, fixed].concat());
-        let state = [self[initial].shape.clone()];
-        let condition = self.computation("more", &state, |r, parameters| {
-            let counter = r.element(parameters[0], 0);
+        let is_early = |r: &mut Rewriter<'_>, state: &[Id]| {
             let limit = r.scalar_bits(ElementType::S64, trips as u64);
-            r.compare(Direction::Lt, counter, limit)
-        });
-        let body = self.computation("step", &state, |r, parameters| {
-            let state = r.elements(parameters[0]);
+            r.compare(Direction::Lt, state[0], limit)
+        };
+        let last = self.while_loop(&[&[zero], carried, fixed].concat(), is_early, |r, state| {
             let (carried, fixed) = state[1..].split_at(carried.len());
             let next = step(r, state[0], carried, fixed);
             let counter = r.binary_with(BinaryOp::Add, state[0], 1.0);
-            r.tuple(&[&[counter], &next[..], fixed].concat())
+            [&[counter], &next[..], fixed].concat()
+        });
+        last[1..=carried.len()].to_vec()
+    }
+
+    /// Replaces a state by what `step` makes of it for as long as it `goes_on`, and gives the last one.
+    pub(super) fn while_loop(
+        &mut self,
+        initial: &[Id],
+        goes_on: impl FnOnce(&mut Rewriter<'_>, &[Id]) -> Id,
+        step: impl FnOnce(&mut Rewriter<'_>, &[Id]) -> Vec<Id>,
+    ) -> Vec<Id> {
+        let initial = self.tuple(initial);
+        let state = [self[initial].shape.clone()];
+        let condition = self.computation("more", &state, |r, parameters| {
+            let state = r.elements(parameters[0]);
+            goes_on(r, &state)
+        });
+        let body = self.computation("step", &state, |r, parameters| {
+            let state = r.elements(parameters[0]);
+            let next = step(r, &state);
+            r.tuple(&next)
         });
         let [shape] = state;
         let last = self.add(Op::While { condition, body }, &[initial], shape);
-        (1..=carried.len()).map(|index| self.element(last, index)).collect()
+        self.elements(last)
     }
 }

@@ -187,6 +187,105 @@ fn a_qr_in_a_loop_is_inline_and_has_the_same_reflectors() {
     }
 }
 
+/// A loop of one trip, as the argument `a` is never a constant, whose state is the results of a call on `a`.
+fn call_in_loop(a: &str, routine: &str, config: &str, results: &[String]) -> String {
+    let all = results.join(", ");
+    let state = format!("(pred[], {a}, ({all}))");
+    let zeros = results
+        .iter()
+        .map(|shape| format!("{shape} broadcast({}[] constant(0)), dimensions={{}}", &shape[..3]));
+    let zeros = String::from_iter(zeros.zip(0..).map(|(zero, n)| format!("z{n} = {zero}\n")));
+    let names = Vec::from_iter((0..results.len()).map(|n| format!("z{n}"))).join(", ");
+    format!(
+        r#"body {{ s = {state} parameter(0)
+             a = {a} get-tuple-element(s), index=1
+             r = ({all}) custom-call(a), custom_call_target="lapack_d{routine}_ffi",
+               operand_layout_constraints={{{a}{{0,1}}}}, backend_config={{{config}}}
+             ROOT t = {state} tuple(pred[] constant(false), a, r) }}
+           going {{ s = {state} parameter(0)  ROOT c = pred[] get-tuple-element(s), index=0 }}
+           ENTRY main {{ a = {a} parameter(0)
+             {zeros}
+             s = {state} tuple(pred[] constant(true), a, tuple({names}))
+             ROOT w = {state} while(s), condition=going, body=body }}"#
+    )
+}
+
+#[test]
+fn a_tiny_eigh_or_svd_in_a_loop_is_inline_and_has_the_same_vectors() {
+    let matrix = |m: usize, n: usize| format!("f64[{m},{n}]{{0,1}}");
+    for (m, n) in [(1, 1), (2, 2), (3, 3), (4, 4), (4, 2), (3, 4)] {
+        let (a, k) = (format!("f64[{m},{n}]"), m.min(n));
+        let (values, info) = (format!("f64[{k}]"), "s32[]".to_owned());
+        let mut texts = Vec::new();
+        for (mode, u, vt) in
+            [(b'S', matrix(m, k), matrix(k, n)), (b'N', matrix(m, m), matrix(n, n))]
+        {
+            let results = [matrix(m, n), values.clone(), u, vt, info.clone()];
+            texts.push(call_in_loop(&a, "gesdd", &format!("mode = {mode} : ui8"), &results));
+        }
+        for (uplo, mode) in
+            [(b'L', b'V'), (b'U', b'V'), (b'L', b'N')].into_iter().filter(|_| m == n)
+        {
+            let config = format!("uplo = {uplo} : ui8, mode = {mode} : ui8");
+            texts.push(call_in_loop(
+                &a,
+                "syevd",
+                &config,
+                &[matrix(n, n), values.clone(), info.clone()],
+            ));
+        }
+        for (matrix, scale) in [(0, 1.0), (4, -1e-200), (0, 0.0), (4, f64::INFINITY), (0, f64::NAN)]
+        {
+            let rows = MATRICES[matrix].chunks(4).take(m);
+            let elements: Vec<_> = rows.flat_map(|row| &row[..n]).map(|x| x * scale).collect();
+            for text in &texts {
+                // What `gesdd` leaves in its first result has no meaning.
+                let text =
+                    text.replace("ROOT w =", "w =").replace("body=body }", &last_results(text));
+                assert!(!compare(&text, &[m, n], &elements)[0].contains("lapack_"));
+            }
+        }
+    }
+}
+
+/// Ends the entry of [`call_in_loop`] with those results of its call that have a meaning.
+fn last_results(text: &str) -> String {
+    let indices = if text.contains("gesdd") { 1..5 } else { 0..3 };
+    let reads = String::from_iter(
+        indices.clone().map(|n| format!("r{n} = get-tuple-element(r), index={n}\n")),
+    );
+    let names = Vec::from_iter(indices.map(|n| format!("r{n}"))).join(", ");
+    format!("body=body\n r = get-tuple-element(w), index=2\n {reads} ROOT all = tuple({names}) }}")
+}
+
+#[test]
+fn a_factorization_overwrites_an_operand_that_nothing_reads_later() {
+    let square = "f64[40,40]{0,1}";
+    for (routine, others, config) in [
+        ("getrf", "s32[40], s32[]", ""),
+        ("geqrf", "f64[40]", ""),
+        ("potrf", "s32[]", "uplo = 76 : ui8"),
+        ("syevd", "f64[40], s32[]", "uplo = 85 : ui8, mode = 86 : ui8"),
+        ("gesdd", "f64[40], f64[40,40]{0,1}, f64[40,40]{0,1}, s32[]", "mode = 83 : ui8"),
+    ] {
+        for root in ["tuple(r)", "tuple(r, b)"] {
+            let text = format!(
+                r#"ENTRY main {{ a = f64[40,40] parameter(0)
+                     b = {square} multiply(a, a)
+                     r = ({square}, {others}) custom-call(b), custom_call_target="lapack_d{routine}_ffi",
+                       operand_layout_constraints={{{square}}}, backend_config={{{config}}}
+                     ROOT all = {root} }}"#
+            );
+            let [_, plan] = compare(&text, &[40, 40], &dominant(40, 40));
+            let call = plan.lines().find(|line| line.starts_with("routine")).unwrap();
+            let places = Vec::from_iter(
+                call.split("f64[1600] ").skip(1).map(|rest| rest.split([',', ';']).next()),
+            );
+            assert_eq!(places[0] == places[places.len() - 1], root == "tuple(r)", "{plan}");
+        }
+    }
+}
+
 #[test]
 fn a_row_major_argument_is_not_transposed_before_a_call() {
     let (square, tall, wide) = ("f64[20,20]{0,1}", "f64[20,17]{0,1}", "f64[17,20]{0,1}");

@@ -1,8 +1,10 @@
-//! Writes the smallest real `getrf`, `potrf`, `trsm`, `geqrf` and `orgqr` calls as elementwise operations,
-//! where a loop or a batch repeats them enough to repay the longer compilation.
+//! Writes the smallest real `getrf`, `potrf`, `trsm`, `geqrf`, `orgqr`, `syevd` and `gesdd` calls as
+//! elementwise operations, where a loop or a batch repeats them enough to repay the longer compilation.
 //!
 //! Each matrix element becomes an array over the batch. One problem then stays in registers, and a
 //! batch of them vectorizes. The steps are those of the runtime's plain loops.
+
+mod jacobi;
 
 use hlojit_runtime::linalg::{Lapack, Operation, Transpose, TriangularSolve};
 
@@ -62,7 +64,15 @@ fn expand(
     if !(is_repeated || batch >= thresholds.generated_batch) || last_count == 0 {
         return None;
     }
+    // A sweep of rotations is several times the code of another factorization.
+    let takes_rotations = is_repeated && m.max(n) < thresholds.generated_order;
     let results = match operation {
+        Operation::Lapack(Lapack::Syevd { lower, vectors, .. }) if takes_rotations => {
+            without_batch(r, instruction, |r, a| jacobi::eigh(r, a, lower, vectors))
+        }
+        Operation::Lapack(Lapack::Gesdd { full, vectors, .. }) if takes_rotations => {
+            without_batch(r, instruction, |r, a| jacobi::svd(r, a, full, vectors))
+        }
         Operation::Lapack(Lapack::Getrf { .. }) if m == n => lu(r, operands[0], n),
         Operation::Lapack(Lapack::Potrf { lower, .. }) => cholesky(r, operands[0], n, lower),
         // A batch of these runs as fast in the routine, a matrix to a lane.
@@ -76,6 +86,18 @@ fn expand(
         _ => return None,
     };
     Some(assemble(r, shape, &mut results.into_iter()))
+}
+
+/// Solves a call whose batch dimensions, if it has any, are all 1.
+fn without_batch(
+    r: &mut Rewriter<'_>,
+    call: &Instruction,
+    solve: impl FnOnce(&mut Rewriter<'_>, Id) -> Vec<Id>,
+) -> Vec<Id> {
+    let dims = r.dims(call.operands[0]);
+    let a = r.reshape(call.operands[0], &dims[dims.len() - 2..]);
+    let results = solve(r, a).into_iter().zip(call.shape.leaves());
+    results.map(|(result, shape)| r.reshape(result, shape.dims())).collect()
 }
 
 /// The elements of a matrix, row by row, each with the dimensions of the batch.
