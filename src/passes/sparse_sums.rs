@@ -16,7 +16,7 @@ use crate::context::Thresholds;
 use crate::error::Result;
 use crate::hlo::BinaryOp::{Add, Multiply, Subtract};
 use crate::hlo::{BinaryOp, HloModule, Instruction, InstructionId as Id, Op, Operands};
-use crate::shape::ElementType;
+use crate::shape::{ArrayShape, ElementType};
 
 /// An array counts as sparse if at most one element in so many is given.
 const SPARSITY: usize = 8;
@@ -64,8 +64,12 @@ fn is_large_sum(instruction: &Instruction, thresholds: &Thresholds) -> bool {
 }
 
 /// The narrowest floats have no zero, or no negative one.
-fn has_plain_zeros(ty: ElementType) -> bool {
+pub(super) fn has_plain_zeros(ty: ElementType) -> bool {
     ty.bits() > 8 || ty.is_integer()
+}
+
+pub(super) fn is_few(given: &ArrayShape, whole: &ArrayShape) -> bool {
+    given.element_count().saturating_mul(SPARSITY) <= whole.element_count()
 }
 
 fn add_in_place(
@@ -103,10 +107,7 @@ impl Sparse {
         for _ in 0..=MAX_WRAPPERS {
             let Instruction { op, operands, shape, .. } = &instructions[id.index()];
             let array = shape.as_array().filter(|array| has_plain_zeros(array.element_type()))?;
-            let is_few = |given: Id| {
-                let count = instructions[given.index()].array().element_count();
-                count.saturating_mul(SPARSITY) <= array.element_count()
-            };
+            let is_few = |given: Id| is_few(instructions[given.index()].array(), array);
             let is_source = match op {
                 Op::DynamicUpdateSlice => {
                     is_zeros(instructions, operands[0]) && is_few(operands[1])

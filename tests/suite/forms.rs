@@ -79,6 +79,32 @@ fn rows_are_added_to_a_table_in_place() {
 }
 
 #[test]
+fn rows_from_a_branch_are_added_to_a_table_in_place() {
+    let table = "zeros = f32[1000,64] broadcast(f32[] constant(0)), dimensions={}";
+    for term in [
+        "dynamic-update-slice(zeros, rows, i, s32[] constant(0))".to_owned(),
+        format!("scatter(zeros, indices, rows), {ROW_SCATTER}"),
+    ] {
+        let body = "is_odd = pred[] convert(and(i, s32[] constant(1)))
+            term = conditional(is_odd, i, i), true_computation=some, false_computation=none
+            next = add(x, term)";
+        let whole = loop_over("f32[1000,64]", 50, body);
+        let branches = format!(
+            "none {{ i = s32[] parameter(0)  ROOT {table} }}
+             some {{ i = s32[] parameter(0)  {table}
+                 indices = s32[2] broadcast(i), dimensions={{}}
+                 columns = f32[2,64] iota(), iota_dimension=1
+                 rows = negate(columns)
+                 ROOT term = {term} }}\n"
+        );
+        let text = branches + &whole;
+        assert!(scratch_bytes(&text) < 10_000, "{}", stage(&text, Stage::Plan));
+        let negative_zeros = ArrayLiteral::from_slice(&[1000, 64], &[-0f32; 64_000]).unwrap();
+        check_on(&text, &[negative_zeros.into()], "", Slack::None);
+    }
+}
+
+#[test]
 fn a_batch_of_records_is_stored_along_the_lanes() {
     let body = "first = f32[96,1] slice(x), slice={[0:96], [0:1]}
         rest = f32[96,2] slice(x), slice={[0:96], [1:3]}

@@ -2,6 +2,7 @@
 
 use super::imports::{Import, Slots, read_all};
 use super::loops::{MAX_CONTROL_FLOW_DEPTH, parameter_slot, result_at};
+use super::sparse_results;
 use crate::hlo::{ComputationId, Direction, Instruction, InstructionId as Id, Op};
 use crate::passes::rewriter::Rewriter;
 use crate::shape::{ElementType, Shape};
@@ -39,9 +40,10 @@ pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Optio
             r.inline(*branch, &[old_parameter])
         });
     }
-    (new_branches != *branches).then(|| {
-        r.add(Op::Conditional { branches: new_branches }, &operands, instruction.shape.clone())
-    })
+    if new_branches == *branches {
+        return sparse_results::lift(r, instruction);
+    }
+    Some(r.add(Op::Conditional { branches: new_branches }, &operands, instruction.shape.clone()))
 }
 
 /// A result that every branch passes through from the same value.

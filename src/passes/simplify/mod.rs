@@ -19,6 +19,7 @@ mod ranges;
 mod reductions;
 mod rotation;
 mod slices;
+mod sparse_results;
 
 pub(super) use loops::{parameter_slot, passes_through};
 use std::cell::{Cell, RefCell};

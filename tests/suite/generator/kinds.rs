@@ -2,7 +2,7 @@
 
 use hlojit::ElementType::{self, *};
 
-use super::builder::{Builder, like};
+use super::builder::{Builder, like, tuple_text};
 use super::data::Data;
 use super::value::{Trust, TypeFacts, Value, braces, list};
 
@@ -19,7 +19,10 @@ impl Builder<'_> {
         let rows = self.with_signed_zeros(ty, &[2, dims[1]]);
         let add_some = |this: &mut Self, mut sum: Value, rows: &Value| {
             for _ in 0..this.choose.between(1, 3) {
-                let term = this.sparse(&dims, rows);
+                let term = match this.choose.one_in(4) {
+                    true => this.sparse_in_branches(&dims, rows),
+                    false => this.scaled_sparse(&dims, rows),
+                };
                 let (opcode, terms) = this.choose.pick(&[
                     ("add", [&sum, &term]),
                     ("add", [&term, &sum]),
@@ -45,11 +48,41 @@ impl Builder<'_> {
         self.each("multiply", &[&a, &b], Trust::whole(1.0))
     }
 
+    fn scaled_sparse(&mut self, dims: &[usize], rows: &Value) -> Value {
+        let (term, factor) = (self.sparse(dims, rows), self.choose.pick(&[1, 1, 2, -1]));
+        let factor = self.splat(rows.ty, dims, factor);
+        self.each("multiply", &[&term, &factor], term.trust)
+    }
+
+    /// A conditional, each of whose branches gives zeros or [`Self::sparse`].
+    fn sparse_in_branches(&mut self, dims: &[usize], rows: &Value) -> Value {
+        let (given, result) =
+            ([like(rows.ty, &rows.dims, rows.trust)], [like(rows.ty, dims, Trust::whole(4.0))]);
+        let (selector, argument) =
+            (self.indices(S32, &[], 1), self.pack(std::slice::from_ref(rows)));
+        let branches = [(); 2].map(|()| {
+            self.computation(|this| {
+                let tuple = this.parameter(tuple_text(&given));
+                let rows = this.unpack(tuple, &given).remove(0);
+                let term = if this.choose.one_in(2) {
+                    this.sparse(dims, &rows)
+                } else {
+                    this.splat(rows.ty, dims, 0)
+                };
+                this.pack(&[term])
+            })
+        });
+        let (operands, attributes) =
+            ([selector.id, argument, argument], "branch_computations={$0, $1}");
+        let tuple = self.raw(tuple_text(&result), "conditional", &operands, attributes, &branches);
+        self.unpack(tuple, &result).remove(0)
+    }
+
     /// Zeros with two rows put in.
     fn sparse(&mut self, dims: &[usize], rows: &Value) -> Value {
         let (zero, zeros) = (self.splat(rows.ty, &[], 0), self.splat(rows.ty, dims, 0));
         let result = (rows.ty, dims, Trust::whole(4.0));
-        let term = match self.choose.below(3) {
+        match self.choose.below(3) {
             0 => {
                 let low = self.choose.below(3);
                 self.op(
@@ -77,10 +110,7 @@ impl Builder<'_> {
                 )
                 .remove(0)
             }
-        };
-        let factor = self.choose.pick(&[1, 1, 2, -1]);
-        let factor = self.splat(rows.ty, dims, factor);
-        self.each("multiply", &[&term, &factor], result.2)
+        }
     }
 
     /// Elementwise steps on integers of one narrow width, with long rows.
