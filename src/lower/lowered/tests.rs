@@ -119,3 +119,46 @@ fn modules_compile_to_aarch64_machine_code() {
     // Four-lane NEON arithmetic, and a call.
     assert!(assembly.contains("fadd v") && assembly.contains(".4s") && assembly.contains("bl "));
 }
+
+/// The mnemonics of the first innermost loop of `ROOT y = {root}` on aarch64, where `x` has 4,096 of `ty`.
+fn arm_inner_loop(ty: &str, root: &str) -> Vec<String> {
+    let [aarch64, ..] = other_machines();
+    let text = format!("ENTRY main {{ x = {ty}[4096] parameter(0)  ROOT y = {root} }}");
+    let assembly = lowered(&text, &aarch64).program.assembly_text().unwrap();
+    let block = assembly.split("block").find(|block| block.contains("ldr q")).expect(&assembly);
+    block
+        .lines()
+        .skip(1)
+        .filter_map(|line| Some(line.split_whitespace().next()?.to_owned()))
+        .collect()
+}
+
+#[test]
+fn an_arm_loop_takes_four_vectors_and_makes_no_constant() {
+    let body = arm_inner_loop("f32", "tanh(x)");
+    assert_eq!(body.iter().filter(|mnemonic| *mnemonic == "fdiv").count(), 4, "{body:?}");
+    let makes_constant =
+        |mnemonic: &String| ["movz", "movk", "movi", "dup", "fmov"].contains(&&mnemonic[..]);
+    assert!(!body.iter().any(makes_constant), "{body:?}");
+}
+
+#[test]
+fn arm_conversions_and_shuffles_are_its_own_instructions() {
+    for (ty, root, instruction) in [
+        ("s64", "f64[4096] convert(x)", "scvtf"),
+        ("u64", "f64[4096] convert(x)", "ucvtf"),
+        ("f64", "s64[4096] convert(x)", "fcvtzs"),
+        ("f64", "u32[4096] convert(x)", "uqxtn"),
+        ("s64", "s32[4096] convert(x)", "uzp1"),
+        ("u32", "popcnt(x)", "uaddlp"),
+        ("f64", "reverse(x), dimensions={0}", "ext"),
+    ] {
+        let body = arm_inner_loop(ty, root);
+        assert!(body.iter().any(|mnemonic| mnemonic == instruction), "{root}: {body:?}");
+        // Neither a call, nor a lane on its way to an integer register.
+        assert!(
+            !body.iter().any(|mnemonic| ["bl", "blr", "umov", "tbl"].contains(&&mnemonic[..])),
+            "{body:?}"
+        );
+    }
+}

@@ -19,7 +19,7 @@ use crate::plan::kernel::{
 };
 use crate::shape::ElementType;
 
-/// Independent chains of accumulation that hide the latency of one step.
+/// So many independent chains of operations, side by side, hide the latency of one step.
 pub(super) const CHAINS: usize = 4;
 
 /// How many nodes, times their repetitions, the unrolled inner loops of a reduction may have.
@@ -206,9 +206,10 @@ impl<'n> NestEmitter<'n> {
             && (CHAINS..=SHORT_REDUCTION).contains(&self.nest.points(&reduction.variables))
             && self.nest.points(&self.nest.loops) <= CHAINS;
         let op = op.or(is_few_short_sums.then_some(BinaryOp::Add));
+        let chains = self.machine.thresholds.sum_chains();
         let partials = match op {
             _ if is_few_short_sums => innermost.div_ceil(2),
-            Some(_) if innermost >= 3 * CHAINS && is_light => (CHAINS / points.len()).max(1),
+            Some(_) if innermost >= 3 * chains && is_light => (chains / points.len()).max(1),
             _ => 1,
         };
         let loops = self.loops(reduction, None, points.len(), partials);
@@ -250,8 +251,8 @@ impl<'n> NestEmitter<'n> {
     ) -> Element {
         let (ty, lanes) = (self.nest[id].ty, point.lanes);
         let chains = match self.body_size(reduction) {
-            ..=16 => CHAINS,
-            17..=32 => CHAINS / 2,
+            ..=16 => self.machine.thresholds.sum_chains(),
+            17..=32 => self.machine.thresholds.sum_chains() / 2,
             _ => 1,
         };
         let group = (1..=chains).rfind(|&group| point.active.is_multiple_of(group)).unwrap_or(1);

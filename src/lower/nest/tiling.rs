@@ -33,8 +33,8 @@ use crate::plan::kernel::{
 };
 use crate::shape::ElementType;
 
-/// So many independent sums keep two pipelines busy, where a step takes four cycles.
-const LATENCY_BATCH: usize = 8;
+/// The most vectors after which the lanes of several short loops repeat their pattern.
+const LONGEST_PERIOD: usize = 8;
 
 /// The single elements that one iteration scatters, if the nest has at most `SHORT_SCATTER` nodes.
 const SCATTER_BATCH: usize = 4;
@@ -241,7 +241,7 @@ impl<'n> CostModel<'n> {
         let nest = self.nest;
         let is_flat = variables.len() > 1;
         if !self.can_store(variables)
-            || is_flat && !self.is_unrolled(variables) && self.period(variables).1 > LATENCY_BATCH
+            || is_flat && !self.is_unrolled(variables) && self.period(variables).1 > LONGEST_PERIOD
         {
             return None;
         }
@@ -319,7 +319,7 @@ impl<'n> CostModel<'n> {
         // Where short loops share the lanes, each vector of a period has a pattern of its own.
         let vectors = match variables.len() {
             0 | 1 => 1,
-            _ => self.period(variables).1.min(nest.points(variables) / active).min(LATENCY_BATCH),
+            _ => self.period(variables).1.min(nest.points(variables) / active).min(LONGEST_PERIOD),
         };
         let cost_of_vector = |vector: usize| {
             let offsets = (vector * active..(vector + 1) * active).map(in_lane);
@@ -446,15 +446,15 @@ impl<'n> CostModel<'n> {
             _ if !tiling.across.is_empty() => 1,
             // Longer runs of each row of a matrix suit the processor's prefetcher.
             Some(1) if size <= 4 => batch_vectors,
-            Some(1) if size <= 8 => batch_vectors.min(LATENCY_BATCH),
-            Some(_) if size <= 24 => batch_vectors.min(LATENCY_BATCH / 2),
+            Some(1) if size <= 8 => batch_vectors.min(self.thresholds.product_chains()),
+            Some(_) if size <= 24 => batch_vectors.min(self.thresholds.sum_chains()),
             Some(1) if can_share && self.size_in_reductions() <= 8 => sharing_vectors.max(2),
             Some(_) => 2,
             // A short inner loop is taken whole, so that what the outer loops share moves out of them.
             None if can_share && is_inner_loop && (3..=sharing_vectors).contains(&row_vectors) => {
                 row_vectors
             }
-            None if size <= 4 => 2,
+            None if size <= 4 => self.thresholds.pipelines.next_power_of_two(),
             None => self.vectors_to_overlap(size),
         }
     }
@@ -481,6 +481,8 @@ impl<'n> CostModel<'n> {
         }
         match depths.values().max() {
             Some(64..) if size <= 256 => 4,
+            // One vector's operations seldom fill more than two pipelines.
+            _ if size <= 256 && self.thresholds.pipelines > 2 => 4,
             Some(28..) if size <= 640 => 2,
             _ => 1,
         }

@@ -214,15 +214,18 @@ impl Emitter {
             (Lane::I32, Lane::F32, _) => self.convert_by(scalar_opcode(a.lane, to, signed), a, to),
             (Lane::I32, _, _) => {
                 let wide = self.convert(a, Lane::I64, signed);
-                match signed {
+                match signed || !self.is_x86 {
                     true => self.convert_by(Opcode::FcvtFromSint, wide, to),
                     false => self.low_half_to_f64(wide),
                 }
             }
+            (_, Lane::F64, _) if !self.is_x86 => {
+                self.convert_by(scalar_opcode(a.lane, to, signed), a, to)
+            }
             (_, Lane::F64, _) => self.i64_to_f64(a, signed),
             _ => {
                 let exact = self.round_to_odd(a, signed);
-                let exact = self.i64_to_f64(exact, signed);
+                let exact = self.convert(exact, Lane::F64, signed);
                 self.convert(exact, to, signed)
             }
         }
@@ -255,6 +258,12 @@ impl Emitter {
         let is_single = a.lane == Lane::F32 && to == Lane::I32;
         if is_single && !self.is_wide() {
             return self.convert_by(scalar_opcode(a.lane, to, signed), a, to);
+        }
+        if !self.is_x86 {
+            let doubles = self.convert(a, Lane::F64, signed);
+            let long =
+                self.convert_by(scalar_opcode(Lane::F64, Lane::I64, signed), doubles, Lane::I64);
+            return if to == Lane::I64 { long } else { self.neon_saturate(long, signed) };
         }
         let is_direct = self.is_avx512() || is_single && signed;
         let a = if is_direct || is_single { a } else { self.convert(a, Lane::F64, signed) };

@@ -120,7 +120,9 @@ impl Emitter {
 
     /// `a < b ? a : b`.
     pub(crate) fn min_or_second(&mut self, a: Value, b: Value) -> Value {
-        if !self.is_wide() {
+        if self.is_plain_bound(a) {
+            return self.binary(Opcode::Fmin, a, b);
+        } else if !self.is_wide() {
             return self.first_if_less(a, b, a, b);
         }
         self.in_vectors([a, b], |emitter, [a, b]| {
@@ -130,12 +132,20 @@ impl Emitter {
 
     /// `a > b ? a : b`.
     pub(crate) fn max_or_second(&mut self, a: Value, b: Value) -> Value {
-        if !self.is_wide() {
+        if self.is_plain_bound(a) {
+            return self.binary(Opcode::Fmax, a, b);
+        } else if !self.is_wide() {
             return self.first_if_less(b, a, a, b);
         }
         self.in_vectors([a, b], |emitter, [a, b]| {
             emitter.reserved_binary(Reserved::MaxOrSecond, a, b)
         })
+    }
+
+    /// Whether IEEE's extremes are one instruction, and beside `a` give the other operand just where a
+    /// comparison would.
+    fn is_plain_bound(&self, a: Value) -> bool {
+        !self.is_x86 && self.known_float(a).is_some_and(|bound| bound.abs() > 0.0)
     }
 
     pub(crate) fn compare_float(&mut self, condition: FloatCondition, a: Value, b: Value) -> Value {

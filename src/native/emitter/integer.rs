@@ -157,6 +157,8 @@ impl Emitter {
         let is_native = if a.is_scalar() { !self.is_wide() } else { in_vectors };
         if is_native {
             return self.unary(Opcode::Popcnt, a);
+        } else if !self.is_x86 {
+            return self.neon_popcount(a);
         }
         let odd_bits = self.shr_logical_by(a, 1);
         let odd_bits = self.and_constant(odd_bits, 0x5555_5555_5555_5555);

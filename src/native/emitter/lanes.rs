@@ -113,6 +113,7 @@ impl Emitter {
         let indices: PerLane<_> = indices.iter().map(|index| index.map(padded)).collect();
         let words = word_indices(a.lane, &indices, count);
         a.with(match self.backend {
+            Backend::Cranelift if !self.is_x86 => self.neon_shuffle([a.raw, b.raw], &words),
             Backend::Cranelift => self.shuffle_bytes(a.raw, b.raw, byte_indices(&words)),
             Backend::Avx512 => {
                 let indices = self.index_vector(&words, count);
@@ -137,6 +138,8 @@ impl Emitter {
         let listed = || words.iter().enumerate().filter_map(|(to, from)| Some((to, (*from)?)));
         if listed().all(|(to, from)| to == from) {
             return raw;
+        } else if !self.is_x86 {
+            return self.neon_shuffle([raw; 2], words);
         } else if !self.is_wide() {
             return self.shuffle_bytes(raw, raw, byte_indices(words));
         }
@@ -157,7 +160,9 @@ impl Emitter {
 
     /// Reorders the bytes in each 128 bits of a register alike.
     pub(super) fn shuffle_bytes_in_chunks(&mut self, raw: ir::Value, bytes: [u8; 16]) -> ir::Value {
-        if !self.is_wide() {
+        if !self.is_x86 {
+            return self.neon_table_lookup(raw, bytes);
+        } else if !self.is_wide() {
             return self.shuffle_bytes(raw, raw, bytes);
         }
         let ty = self.raw_type(raw);
@@ -166,7 +171,12 @@ impl Emitter {
     }
 
     /// Picks bytes from two 128-bit registers, in a narrow function.
-    fn shuffle_bytes(&mut self, a: ir::Value, b: ir::Value, bytes: [u8; 16]) -> ir::Value {
+    pub(super) fn shuffle_bytes(
+        &mut self,
+        a: ir::Value,
+        b: ir::Value,
+        bytes: [u8; 16],
+    ) -> ir::Value {
         let imm = *self
             .shuffles
             .entry(bytes)
@@ -223,7 +233,7 @@ impl Emitter {
         self.pure(data, self.raw_type(arg))
     }
 
-    /// Builds a register of type `ty` from integers and whole chunks, each with the byte at which
+    /// Builds a register of type `ty` from scalars and whole chunks, each with the byte at which
     /// it starts, in ascending order. Other bytes hold anything.
     pub(super) fn assemble(&mut self, pieces: &[(usize, ir::Value)], ty: Type) -> ir::Value {
         let mut chunks = PerLane::from_elem(None, ty.bytes() as usize / CHUNK_BYTES);
@@ -250,7 +260,7 @@ impl Emitter {
         }
     }
 
-    /// A vector of integer scalars, in which `None` is a lane that holds anything.
+    /// A vector of scalars, in which `None` is a lane that holds anything.
     pub(super) fn vector_of(&mut self, lane: Lane, scalars: &[Option<Value>]) -> Value {
         let piece =
             |(i, scalar): (usize, &Option<Value>)| Some((i * lane.bits() / 8, (*scalar)?.raw));
@@ -333,7 +343,7 @@ fn word_indices(lane: Lane, indices: &[Option<usize>], count: usize) -> PerLane<
     (0..count.max(indices.len() * size)).map(word).collect()
 }
 
-fn byte_indices(words: &[Option<usize>]) -> [u8; 16] {
+pub(super) fn byte_indices(words: &[Option<usize>]) -> [u8; 16] {
     std::array::from_fn(|to| {
         words.get(to / 4).copied().flatten().map_or(to, |word| word * 4 + to % 4) as u8
     })

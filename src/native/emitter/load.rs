@@ -189,7 +189,7 @@ impl Emitter {
     pub(crate) fn prefetch(&mut self, base: Value, offset: i64) {
         if self.is_wide() {
             let address = self.add_constant(base, offset);
-            let (base, offset) = self.addressing(address);
+            let (base, offset) = self.addressing(address, types::I8);
             let call = self.reserved_call(Reserved::Prefetch(offset), &[base], None);
             self.ordered(call, types::INVALID);
         }
@@ -211,11 +211,15 @@ impl Emitter {
         self.builder.edit(|ir| ir.dfg.mem_flags.insert_unchecked(flags))
     }
 
-    /// An address as a register and a displacement.
-    pub(super) fn addressing(&self, address: Value) -> (ir::Value, i32) {
+    /// The address of a `ty` as a register and a displacement.
+    pub(super) fn addressing(&mut self, address: Value, ty: Type) -> (ir::Value, i32) {
         assert!(address.lane == Lane::I64 && address.is_scalar(), "not an address");
         let (base, offset) = self.split_offset(address);
-        i32::try_from(offset).map_or((address.raw, 0), |offset| (base.raw, offset))
+        match i32::try_from(offset) {
+            Ok(offset) if self.is_x86 => (base.raw, offset),
+            Ok(offset) => self.neon_addressing(base.raw, offset, ty.bytes() as i32),
+            Err(_) => (address.raw, 0),
+        }
     }
 
     /// Widens packed narrow elements to `I32` lanes.
@@ -234,17 +238,19 @@ impl Emitter {
         Value::new(raw, Lane::I32, lanes)
     }
 
-    /// The type of the `length` bytes that one instruction moves: an integer or a vector.
+    /// The type of the `length` bytes that one instruction moves: a scalar or a vector.
     pub(super) fn piece_type(&self, length: usize, element: Type) -> Type {
-        if length < CHUNK_BYTES {
-            integer_type(length)
-        } else {
-            self.vector_type(element, 8 * length)
+        match length {
+            CHUNK_BYTES.. => self.vector_type(element, 8 * length),
+            // On Arm an integer would go by way of its own registers.
+            4 if !self.is_x86 => types::F32,
+            8 if !self.is_x86 => types::F64,
+            _ => integer_type(length),
         }
     }
 
     fn load_raw(&mut self, opcode: Opcode, ty: Type, address: Value, access: Access) -> ir::Value {
-        let (arg, offset) = self.addressing(address);
+        let (arg, offset) = self.addressing(address, ty);
         let flags = MemFlagsData::new().with_notrap();
         let flags = self.memory_flags(if access == Access::ReadOnly {
             flags.with_readonly()
@@ -343,14 +349,17 @@ impl Emitter {
         addresses: &[Option<Value>],
         access: Access,
     ) -> Value {
-        let as_integer = match storage {
-            Storage::F32 => Storage::I32,
-            Storage::F64 => Storage::I64,
+        // x86 inserts an integer straight from memory, and Arm moves floats without leaving its vectors.
+        let moved = match (storage.bytes(), self.is_x86) {
+            (4, true) => Storage::I32,
+            (8, true) => Storage::I64,
+            (4, false) => Storage::F32,
+            (8, false) => Storage::F64,
             _ => storage,
         };
-        let load = |&address: &Option<Value>| Some(self.load_scalar(as_integer, address?, access));
+        let load = |&address: &Option<Value>| Some(self.load_scalar(moved, address?, access));
         let scalars: PerLane<_> = addresses.iter().map(load).collect();
-        let vector = self.vector_of(as_integer.lane(), &scalars);
+        let vector = self.vector_of(moved.lane(), &scalars);
         self.bitcast(vector, storage.lane())
     }
 }

@@ -143,10 +143,13 @@ impl Emitter {
     /// The bits of `a` where the constant `chooser` has ones, and those of `b` elsewhere.
     pub(super) fn merge_bits(&mut self, chooser: Value, a: Value, b: Value) -> Value {
         check_same_type(a, b);
-        let is_constant = |value| self.known_bits(value).is_some();
-        if self.is_avx512() && !is_constant(a) && !is_constant(b) {
+        let are_variable = self.known_bits(a).is_none() && self.known_bits(b).is_none();
+        if self.is_avx512() && are_variable {
             let (args, ty) = ([a.raw, b.raw, chooser.raw], self.raw_type(a.raw));
             return a.with(self.reserved(Reserved::Logic(0b1110_0100), &args, ty));
+        }
+        if !self.is_x86 && !a.is_scalar() && are_variable {
+            return a.with(self.raw_ternary(Opcode::Bitselect, [chooser.raw, a.raw, b.raw]));
         }
         let others = self.not(chooser);
         let (a, b) = (self.and(a, chooser), self.and(b, others));

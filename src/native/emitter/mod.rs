@@ -15,6 +15,7 @@ mod isolate;
 mod lanes;
 mod load;
 mod logic;
+mod neon;
 mod notes;
 mod packed;
 mod region;
@@ -156,7 +157,7 @@ impl Emitter {
         if self.call_count > 0 && !self.leaf_loops.is_empty() {
             isolate::isolate(&mut function.ir, &self.leaf_loops);
         }
-        sweep::sweep(&mut function);
+        sweep::sweep(&mut function, self.is_x86, &self.leaf_loops);
         (self.id, function)
     }
 

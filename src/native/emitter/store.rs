@@ -148,7 +148,7 @@ impl Emitter {
     }
 
     fn store_raw(&mut self, opcode: Opcode, address: Value, raw: ir::Value) {
-        let (base, offset) = self.addressing(address);
+        let (base, offset) = self.addressing(address, self.raw_type(raw));
         let flags = self.memory_flags(MemFlagsData::new().with_notrap());
         let data =
             InstructionData::Store { opcode, args: [raw, base], flags, offset: offset.into() };
