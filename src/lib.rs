@@ -32,6 +32,8 @@
 //! | `compiler` | on | the readers, the JIT and the interpreter; without it, only saved executables run |
 //! | `objects` | on | object files, and code for both x86-64 and aarch64 |
 //! | `linalg` | on | the LAPACK custom calls that JAX emits for `jnp.linalg` |
+//! | `fft` | on | Fourier transforms; the compiler implies it |
+//! | `quantized` | on | large products of integers and narrow floats; the compiler implies it |
 //! | `wide` | on | AVX2 and AVX-512 code; without it, vectors stop at 128 bits |
 //! | `static-runtime` | off | the C functions that object files call |
 //! | `mpi` | off | replicated execution across processes |

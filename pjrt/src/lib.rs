@@ -20,6 +20,7 @@ mod executable;
 mod execute;
 mod extensions;
 mod ffi;
+#[cfg_attr(windows, path = "no_interrupt.rs")]
 mod interrupt;
 mod layout;
 mod memory;

@@ -6,6 +6,7 @@ pub(crate) mod imports;
 #[cfg(any(feature = "objects", feature = "static-runtime"))]
 pub(crate) mod linked;
 mod loaded;
+mod pages;
 pub(crate) mod routines;
 mod table;
 

@@ -80,14 +80,20 @@ unsafe fn forbid(page: *mut u8) -> std::io::Result<()> {
     }
 }
 
-#[cfg(not(unix))]
+#[cfg(windows)]
 fn page_size() -> usize {
     4096
 }
 
-#[cfg(not(unix))]
-unsafe fn forbid(_: *mut u8) -> std::io::Result<()> {
-    Err(std::io::ErrorKind::Unsupported.into())
+#[cfg(windows)]
+unsafe fn forbid(page: *mut u8) -> std::io::Result<()> {
+    use windows_sys::Win32::System::Memory::{PAGE_NOACCESS, VirtualProtect};
+
+    // SAFETY: the caller vouches for the page.
+    match unsafe { VirtualProtect(page.cast(), page_size(), PAGE_NOACCESS, &mut 0) } {
+        0 => Err(std::io::Error::last_os_error()),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) struct GuardedMemory {

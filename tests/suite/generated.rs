@@ -1,11 +1,9 @@
 //! The JIT against the interpreter, on generated programs.
 
 use std::collections::BTreeSet;
-use std::io::{Read, Write};
-use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{env, fs};
 
 use hlojit::HloModule;
 
@@ -41,14 +39,19 @@ fn check_seeds(seeds: std::ops::Range<u64>) {
     }
 }
 
+/// How many programs the next two tests share.
+fn program_count() -> u64 {
+    setting("HLOJIT_PROGRAMS", 500)
+}
+
 #[test]
 fn the_jit_agrees_with_the_interpreter() {
-    check_seeds(0..250);
+    check_seeds(0..program_count() / 2);
 }
 
 #[test]
 fn the_jit_agrees_with_the_interpreter_on_more_programs() {
-    check_seeds(250..500);
+    check_seeds(program_count() / 2..program_count());
 }
 
 fn check_accumulation_of_seed(seed: u64, elements: usize) {
@@ -156,7 +159,17 @@ fn replay() {
     }
 }
 
+/// Without `fork`, a crash ends the test.
+#[cfg(not(unix))]
 fn compare_in_a_child(program: &Program) -> Result<(), Finding> {
+    compare(program)
+}
+
+#[cfg(unix)]
+fn compare_in_a_child(program: &Program) -> Result<(), Finding> {
+    use std::io::{self, Read, Write};
+    use std::panic::{self, AssertUnwindSafe};
+
     let (mut reader, writer) = io::pipe().unwrap();
     // SAFETY: the harness's other thread only waits, so it holds no lock that the child needs.
     let child = unsafe { libc::fork() };

@@ -8,6 +8,7 @@ import _signal  # type: ignore[import-not-found]
 import ctypes
 import functools
 import signal
+import sys
 import threading
 from typing import Any
 
@@ -17,6 +18,9 @@ _take_pending = ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.pythonapi.PyOS_InterruptOc
 
 @functools.cache
 def watch(library: ctypes.CDLL) -> None:
+    if sys.platform == "win32":
+        return
+
     def watch_default_handler() -> None:
         if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             main_thread = ctypes.c_size_t(threading.main_thread().ident or 0)

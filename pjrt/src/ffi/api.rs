@@ -7,6 +7,11 @@ use std::sync::{Arc, OnceLock};
 
 use hlojit::{Error, ErrorKind, Result};
 
+#[cfg(windows)]
+use libc::aligned_free as free_aligned;
+#[cfg(unix)]
+use libc::free as free_aligned;
+
 use super::attributes::Attrs;
 use super::context::{Context, task_threads};
 use crate::abi::{Given, Header};
@@ -124,16 +129,15 @@ functions! {
 
     fn allocate(a: { _context: GivenContext, size: usize, alignment: usize, data: *mut c_void }) {
         let alignment = a.alignment.max(hlojit::ALLOCATION_ALIGNMENT);
-        // SAFETY: `data` is valid for the write.
-        match unsafe { libc::posix_memalign(&mut a.data, alignment, a.size) } {
-            0 => Ok(()),
-            _ => Err(Error::new(ErrorKind::ResourceExhausted, format!("no room for {} bytes", a.size))),
-        }
+        a.data = allocate_aligned(a.size, alignment).ok_or_else(|| {
+            Error::new(ErrorKind::ResourceExhausted, format!("no room for {} bytes", a.size))
+        })?;
+        Ok(())
     }
 
     fn free(a: { _context: GivenContext, _size: usize, data: *mut c_void }) {
         // SAFETY: a handler frees what it has allocated, once.
-        unsafe { libc::free(a.data) };
+        unsafe { free_aligned(a.data) };
         Ok(())
     }
 
@@ -275,3 +279,20 @@ pub static API: Api = Api {
         get_logical_device,
     ],
 };
+
+/// A handler frees its memory without giving the alignment, which Rust's allocator would need.
+#[cfg(unix)]
+fn allocate_aligned(size: usize, alignment: usize) -> Option<*mut c_void> {
+    let mut data = std::ptr::null_mut();
+    // SAFETY: `data` is valid for the write.
+    (unsafe { libc::posix_memalign(&mut data, alignment, size) } == 0).then_some(data)
+}
+
+#[cfg(windows)]
+fn allocate_aligned(size: usize, alignment: usize) -> Option<*mut c_void> {
+    // SAFETY: the alignment is a power of two, and the size is not zero.
+    let data = alignment
+        .is_power_of_two()
+        .then(|| unsafe { libc::aligned_malloc(size.max(1), alignment) });
+    data.filter(|data| !data.is_null())
+}

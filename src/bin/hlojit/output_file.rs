@@ -61,7 +61,8 @@ fn replace(
         // Some file systems report a full disk only now, and the old file must outlast that.
         file.sync_data()?;
     }
-    temporary.persist(path).map(drop).map_err(|failure| failure.error)
+    // Unlike `persist`, this replaces a file that another program has open on Windows.
+    fs::rename(temporary.into_temp_path(), path)
 }
 
 fn real_path(path: &Path) -> PathBuf {

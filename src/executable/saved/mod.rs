@@ -66,6 +66,15 @@ pub unsafe fn load(
     options: &CompileOptions,
 ) -> Result<Arc<dyn Executable>> {
     let (path, stopwatch) = (path.as_ref(), Stopwatch::start());
+    // Windows would refuse to replace a file that is mapped.
+    if cfg!(windows) {
+        // SAFETY: the caller trusts the file.
+        let load = |bytes: Vec<u8>| unsafe { load_bytes(&bytes, options) };
+        return std::fs::read(path)
+            .map_err(io_error)
+            .and_then(load)
+            .map_err(|error| error.context(path.display()));
+    }
     // SAFETY: the caller keeps the file unchanged.
     let mapped = File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
     // SAFETY: the caller trusts the file.

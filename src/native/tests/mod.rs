@@ -6,6 +6,8 @@ mod lanes;
 mod linking;
 #[cfg(unix)]
 mod memory;
+#[cfg(all(target_arch = "x86_64", feature = "wide"))]
+mod windows;
 
 use hlojit_runtime::InstructionSet;
 
@@ -43,6 +45,8 @@ pub(crate) fn load_program(program: Program, threads: usize) -> Code {
     let imports = |name: &str| match name {
         "call_back" => Some(linking::call_back as *const ()),
         "overwrite_registers" => Some(linking::overwrite_registers as _),
+        #[cfg(all(target_arch = "x86_64", feature = "wide"))]
+        "note_on_windows" => Some(windows::note as _),
         "succeed" => Some(control::succeed as _),
         _ => imports::address_of(name),
     };

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::ir::UserExternalNameRef;
+use cranelift_codegen::ir::{Signature, UserExternalNameRef};
+use cranelift_codegen::isa::CallConv;
 use iced_x86::{
     Code, Decoder, DecoderOptions, Encoder, Formatter, Instruction, IntelFormatter, MemoryOperand,
     OpKind, Register,
@@ -14,7 +15,7 @@ use super::machine::{
     Address, Arg, Base, CALLEE_SAVED, Condition, INTEGERS, Kind, MASKS, MachineFunction,
     SLOT_BYTES, VECTORS, register_name,
 };
-use super::table;
+use super::{table, windows};
 use crate::error::{Error, Result};
 use crate::native::function::{Function, MachineCode};
 use crate::native::object::Relocation;
@@ -31,7 +32,7 @@ pub(super) fn encode(
     allocation: &Output,
     wants_listing: bool,
 ) -> Result<MachineCode> {
-    let mut assembler = Assembler::new(machine, allocation);
+    let mut assembler = Assembler::new(&function.ir.signature, machine, allocation);
     assembler.function().map_err(|error| Error::internal(format!("cannot encode: {error}")))?;
 
     let mut bytes = assembler.encoder.take_buffer();
@@ -64,6 +65,7 @@ pub(super) fn encode(
 type Encoded = Result<(), iced_x86::IcedError>;
 
 struct Assembler<'a> {
+    signature: &'a Signature,
     machine: &'a MachineFunction,
     allocation: &'a Output,
     encoder: Encoder,
@@ -75,21 +77,26 @@ struct Assembler<'a> {
     /// Immediates that stand for addresses.
     symbols: Vec<(usize, UserExternalNameRef)>,
     saved: Vec<Register>,
+    /// Those that it changes of the vectors that Windows has a callee keep.
+    saved_vectors: Vec<Register>,
     /// Spill slots are at the stack pointer, and stack buffers above them.
     spill_bytes: usize,
 }
 
 impl<'a> Assembler<'a> {
-    fn new(machine: &'a MachineFunction, allocation: &'a Output) -> Self {
+    fn new(signature: &'a Signature, machine: &'a MachineFunction, allocation: &'a Output) -> Self {
         let moved = allocation.edits.iter().map(|(_, Edit::Move { to, .. })| to);
         let used: regalloc2::PRegSet =
             allocation.allocs.iter().chain(moved).filter_map(|place| place.as_reg()).collect();
         let saved = CALLEE_SAVED.into_iter().filter(|&register| used.contains(register));
+        let vectors = windows::KEPT_VECTORS.map(|number| PReg::new(number, VECTORS));
+        let saved_vectors = vectors.filter(|&register| used.contains(register));
         let mut encoder = Encoder::new(64);
         encoder.set_buffer(Vec::with_capacity(
             8 * machine.instructions.len() + 128 + machine.pool.len(),
         ));
         Self {
+            signature,
             machine,
             allocation,
             encoder,
@@ -98,6 +105,7 @@ impl<'a> Assembler<'a> {
             references: Vec::new(),
             symbols: Vec::new(),
             saved: saved.map(|register| register_name(register, 8)).collect(),
+            saved_vectors: saved_vectors.map(|register| register_name(register, 16)).collect(),
             spill_bytes: allocation.num_spillslots * SLOT_BYTES,
         }
     }
@@ -205,8 +213,15 @@ impl<'a> Assembler<'a> {
         (self.spill_bytes + self.machine.stack_bytes).next_multiple_of(VECTOR_ALIGNMENT)
     }
 
+    fn is_for_windows(&self) -> bool {
+        self.signature.call_conv == CallConv::WindowsFastcall
+    }
+
     fn prologue(&mut self) -> Encoded {
         use Register::{EAX, RBP, RSP};
+        if self.is_for_windows() {
+            self.write_all(&windows::entry(self.signature.params.len(), &self.saved_vectors)?)?;
+        }
         for register in self.saved.clone() {
             self.write(&Instruction::with1(Code::Push_r64, register)?)?;
         }
@@ -240,6 +255,9 @@ impl<'a> Assembler<'a> {
         }
         // Dirty upper halves would slow the caller's SSE code.
         self.write(&Instruction::with(Code::VEX_Vzeroupper))?;
+        if self.is_for_windows() {
+            self.write_all(&windows::exit(&self.saved_vectors)?)?;
+        }
         self.write(&Instruction::with(Code::Retnq))
     }
 
@@ -265,7 +283,11 @@ impl<'a> Assembler<'a> {
         self.write(&Instruction::with2(Code::And_rm64_imm8, RSP, -(VECTOR_ALIGNMENT as i32))?)?;
         saved.iter().try_for_each(|&(register, slot)| self.copy(register, slot))?;
         self.write(&Instruction::with(Code::VEX_Vzeroupper))?;
-        self.write(&Instruction::with1(Code::Call_rm64, RAX)?)?;
+        if self.is_for_windows() {
+            self.write_all(&windows::call()?)?;
+        } else {
+            self.write(&Instruction::with1(Code::Call_rm64, RAX)?)?;
+        }
         saved.iter().try_for_each(|&(register, slot)| self.copy(slot, register))?;
         self.write(&Instruction::with(Code::Leaveq))?;
         for register in integers.into_iter().rev() {
@@ -366,6 +388,10 @@ impl<'a> Assembler<'a> {
     fn write(&mut self, instruction: &Instruction) -> Encoded {
         self.position += self.encoder.encode(instruction, self.position as u64)?;
         Ok(())
+    }
+
+    fn write_all(&mut self, instructions: &[Instruction]) -> Encoded {
+        instructions.iter().try_for_each(|instruction| self.write(instruction))
     }
 
     fn bytes(&mut self, bytes: &[u8]) {

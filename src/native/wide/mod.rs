@@ -9,6 +9,7 @@ mod machine;
 mod resident;
 mod select;
 mod table;
+mod windows;
 
 use cranelift_codegen::settings::{self, Flags};
 use cranelift_codegen::verify_function;
