@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import subprocess
+import sysconfig
 from pathlib import Path
 
 import hlojit_pjrt
@@ -13,6 +14,13 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 def test_the_wheel_is_for_one_platform() -> None:
     description = importlib.metadata.distribution("hlojit-pjrt").read_text("WHEEL") or ""
     assert "-abi3-" in description and "-any" not in description
+
+
+def test_the_wheel_brings_the_command(tmp_path: Path) -> None:
+    module = tmp_path / "sum.hlo"
+    module.write_text("ENTRY main { x = s32[] constant(21)  ROOT y = add(x, x) }", encoding="utf-8")
+    command = Path(sysconfig.get_path("scripts")) / "hlojit"
+    assert "42" in subprocess.check_output([command, "run", module], text=True)
 
 
 def test_environment_variables_choose_it_and_give_it_options(tmp_path: Path) -> None:
