@@ -50,6 +50,13 @@ impl Rows {
         if self.scratch_bytes <= THREAD_BLOCK_BYTES { 0 } else { self.chunks * self.scratch_bytes }
     }
 
+    /// A bound on the workspace where a row takes up to `spare_bytes` more scratch.
+    pub fn most_workspace_bytes(&self, spare_bytes: usize) -> usize {
+        let scratch = (self.scratch_bytes + spare_bytes).next_multiple_of(64);
+        let most = self.count.saturating_mul(scratch).min(WORKSPACE_BUDGET + 2 * scratch);
+        if scratch <= THREAD_BLOCK_BYTES { 0 } else { most }
+    }
+
     /// Calls `task` with each row, and scratch of arbitrary contents that is aligned to 16 bytes if
     /// the workspace is. The task may return early once the run is cancelled.
     ///

@@ -46,7 +46,7 @@ impl RoutineTable {
     pub(crate) fn prepare(&self, custom_calls: &CustomCalls) -> Result<Prepared> {
         let prepare = |entry: &RoutineEntry| {
             let routine = entry.description.prepare(&self.processor, custom_calls)?;
-            // `rustfft` plans for the processor that it finds, so a long transform may need more here.
+            // A plan may depend on more of the processor than the compiler knew, as `rustfft`'s does.
             ensure!(
                 routine.workspace_bytes() <= entry.workspace_bytes,
                 "a routine needs more workspace here than where it was compiled; compile on this kind of processor"

@@ -37,6 +37,9 @@ const PREFETCH_ROWS: usize = 12;
 /// Short rows are transformed in groups of about this many points.
 const GROUP_POINTS: usize = 512;
 
+/// With NEON or SSE, `rustfft` at first reserves so many times the room for twiddles.
+const SPARE_WITHOUT_AVX: usize = 2;
+
 #[cfg(target_arch = "x86_64")]
 trait Float: FftNum + Pod + lanes::InLanes {}
 #[cfg(not(target_arch = "x86_64"))]
@@ -80,7 +83,12 @@ impl Fft {
             false => table_length(length),
         };
         let columns: usize = leading.iter().map(|&height| table_length(height)).sum();
-        (row + columns) * if double_precision { 16 } else { 8 }
+        let has_avx = cfg_select! {
+            target_arch = "x86_64" => is_x86_feature_detected!("avx") && is_x86_feature_detected!("fma"),
+            _ => false,
+        };
+        let spare = if has_avx { 1 } else { SPARE_WITHOUT_AVX };
+        spare * (row + columns) * if double_precision { 16 } else { 8 }
     }
 
     /// `lengths`, of which there is at least one, are those of the signal and are not zero.
@@ -96,6 +104,14 @@ impl Fft {
             false => Precision::Single(Plan::new(isa, kind, batch, lengths)),
             true => Precision::Double(Plan::new(isa, kind, batch, lengths)),
         })
+    }
+
+    /// Asks for a workspace that is enough on any processor. `rustfft` plans for the one that it finds.
+    pub fn reserve_for_any_processor(&mut self) {
+        match &mut self.0 {
+            Precision::Single(plan) => plan.fits_any_processor = true,
+            Precision::Double(plan) => plan.fits_any_processor = true,
+        }
     }
 
     /// The bytes of workspace that [`run`](Self::run) needs.
@@ -171,6 +187,7 @@ struct Plan<T> {
     column_passes: Vec<ColumnPass<T>>,
     /// The workspace's first part, for frequencies that fit in neither the input nor the result.
     spectrum_bytes: usize,
+    fits_any_processor: bool,
 }
 
 impl<T: Float> Plan<T> {
@@ -235,12 +252,17 @@ impl<T: Float> Plan<T> {
             frequencies,
             column_passes,
             spectrum_bytes: spectrum_bytes.next_multiple_of(64),
+            fits_any_processor: false,
         }
     }
 
     fn workspace_bytes(&self) -> usize {
-        let passes = self.column_passes.iter().map(|pass| pass.strips.workspace_bytes());
-        self.spectrum_bytes + passes.fold(self.groups.workspace_bytes(), usize::max)
+        let bytes = |rows: &Rows, length: usize| match self.fits_any_processor {
+            true => rows.most_workspace_bytes(table_length(length) * size_of::<Complex<T>>()),
+            false => rows.workspace_bytes(),
+        };
+        let passes = self.column_passes.iter().map(|pass| bytes(&pass.strips, pass.height));
+        self.spectrum_bytes + passes.fold(bytes(&self.groups, self.length), usize::max)
     }
 
     unsafe fn run(

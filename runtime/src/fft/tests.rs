@@ -104,6 +104,17 @@ fn long_rows_use_the_workspace() {
     assert_close(&transform(FftKind::RealForward, &[length], &impulses, flat.len()), &flat);
 }
 
+#[test]
+fn a_workspace_for_any_processor_holds_the_scratch_of_another_planner() {
+    for length in [1 << 18, 3 << 16, 65_537, 70_001, 100_003, 2 * 50_021, 257 * 263] {
+        let mut fft = Fft::new(InstructionSet::best(), FftKind::Forward, true, 1, &[length]);
+        fft.reserve_for_any_processor();
+        let other = rustfft::FftPlannerScalar::<f64>::new().plan_fft_forward(length);
+        let scratch = other.get_immutable_scratch_len().max(other.get_inplace_scratch_len());
+        assert!(fft.workspace_bytes() >= scratch * size_of::<Complex<f64>>(), "{length}");
+    }
+}
+
 thread_local! {
     /// The bytes that this thread holds, and the most that it has held.
     static HELD: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
@@ -162,10 +173,12 @@ fn planning_stays_within_its_stated_bytes() {
             let stated = Fft::table_bytes(kind, is_double, &[length]);
             assert!(peak <= stated + FIXED_BYTES, "{kind:?} of {length}: {peak}, not {stated}");
         }
-        // Processors without AVX plan as this one does.
-        let plan = || rustfft::FftPlannerScalar::<f32>::new().plan_fft_forward(length);
-        let peak = MeasuredHeap::peak_of(plan);
-        assert!(peak <= 8 * table_length(length) + FIXED_BYTES, "{length}: {peak}");
+        #[cfg(target_arch = "x86_64")]
+        {
+            let plan = || rustfft::FftPlannerSse::<f32>::new().unwrap().plan_fft_forward(length);
+            let (peak, stated) = (MeasuredHeap::peak_of(plan), 8 * table_length(length));
+            assert!(peak <= SPARE_WITHOUT_AVX * stated + FIXED_BYTES, "{length}: {peak}");
+        }
     }
 }
 

@@ -48,7 +48,12 @@ impl Description {
                 "cannot allocate {bytes} bytes of memory for the tables of an FFT of length {lengths:?}"
             )));
         }
-        Ok(Box::new(Fft::new(processor.instruction_set, kind, double_precision, batch, lengths)))
+        let mut fft = Fft::new(processor.instruction_set, kind, double_precision, batch, lengths);
+        let is_other_architecture = processor.extensions.neon != cfg!(target_arch = "aarch64");
+        if is_other_architecture {
+            fft.reserve_for_any_processor();
+        }
+        Ok(Box::new(fft))
     }
 }
 
