@@ -1,6 +1,7 @@
 """Several devices: arrays among them, `jit` over a mesh, `shard_map` and `pmap`."""
 
 import signal
+import sys
 import threading
 from functools import partial
 
@@ -225,6 +226,7 @@ def test_a_failure_on_one_device_stops_all():
         spin_unless_first(lambda: 1 / 0)(np.arange(4))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C waits for the call")
 def test_ctrl_c_stops_all_devices():
     main = threading.main_thread().ident
     timer = threading.Timer(0.05, signal.pthread_kill, (main, signal.SIGINT))

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -22,6 +23,8 @@ def numbers(*shape):
 
 @pytest.fixture(scope="module")
 def library_path(tmp_path_factory):
+    if sys.platform == "win32":
+        pytest.skip("the handlers are built with the flags of a Unix compiler")
     path = tmp_path_factory.mktemp("handlers") / "handlers.so"
     source = Path(__file__).with_name("handlers.cc")
     flags = ["-std=c++17", "-shared", "-fPIC", "-w", "-I", jax.ffi.include_dir()]

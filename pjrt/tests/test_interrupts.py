@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.experimental import io_callback
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C waits for the call")
 
 ENDLESS, DONE = np.ones(9, np.float32), np.full(9, 5, np.float32)
 

@@ -2,10 +2,12 @@
 
 import importlib.metadata
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
 import hlojit_pjrt
+import pytest
 from processes import python
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -35,6 +37,7 @@ def test_environment_variables_choose_it_and_give_it_options(tmp_path: Path) -> 
     assert list(tmp_path.glob("*.before_optimizations.txt"))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the example uses dlopen")
 def test_the_c_example_runs_a_module_and_shows_errors(tmp_path: Path) -> None:
     program = tmp_path / "run_module"
     source = EXAMPLES / "run_module.c"

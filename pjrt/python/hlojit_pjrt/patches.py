@@ -33,7 +33,7 @@ from jax._src import (
 from jax._src.export import _export
 from jax._src.interpreters import mlir, pxla
 from jax._src.lax import convolution, linalg
-from jax._src.lib import _jax, lapack, xla_client
+from jax._src.lib import _jax, _profiler, lapack, xla_client
 from jax._src.lib.mlir import dialects, ir
 from jax._src.random import threefry2x32
 
@@ -41,18 +41,24 @@ from . import PLATFORM, callbacks, ffi, interrupts
 
 Rule = Callable[..., Any]
 
+# A capsule keeps a pointer to its name.
+_CAPSULE_NAME = b"pjrt_c_api"
+
 
 def install(library_path: str, stands_in: bool) -> None:
     # JAX creates every registered back end, and would warn about this one in programs that never
     # use it. The priority is below that of its CPU back end, which stays the default.
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
     platform = "cpu" if stands_in else PLATFORM
+    library = ctypes.CDLL(library_path)
+    c_api = _api_capsule(library)
     xla_bridge.register_plugin(
         PLATFORM,
         priority=-100,
-        library_path=library_path,
+        c_api=c_api,
         options=lambda: {"platform": platform, "devices": _device_count()},
     )
+    _profiler.register_plugin_profiler(c_api)
     if stands_in:
         _replace_cpu_back_end()
         _accept_exports_for_hlojit()
@@ -65,11 +71,20 @@ def install(library_path: str, stands_in: bool) -> None:
         _join_cpu_back_end()
         _borrow_rules()
         _allow_persistent_cache()
-    library = ctypes.CDLL(library_path)
     _prepare_compilations(library)
     _share_ffi_registrations(library, stands_in)
     _estimate_lowered_costs()
     _load_fewer_dialects(platform)
+
+
+def _api_capsule(library: ctypes.CDLL) -> Any:
+    """The library's table of functions. On Windows, jaxlib cannot load a plugin from its path."""
+    library.GetPjrtApi.restype = ctypes.c_void_p
+    prototype = ctypes.PYFUNCTYPE(
+        ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+    )
+    new_capsule = prototype(("PyCapsule_New", ctypes.pythonapi))
+    return new_capsule(library.GetPjrtApi(), _CAPSULE_NAME, None)
 
 
 def _device_count() -> int:
