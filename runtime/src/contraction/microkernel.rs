@@ -10,7 +10,6 @@ use crate::cache::{CACHE_LINE, prefetch};
 pub(super) const TILE_ROWS: usize = 6;
 /// The steps of the sum between two rounds of prefetching.
 pub(super) const STEPS_PER_PREFETCH: usize = 16;
-const UNROLL: usize = 4;
 
 /// An element of `a` multiplies a row of `b`, which is a whole number of vectors.
 pub(super) const WHOLE: usize = 0;
@@ -175,6 +174,11 @@ unsafe fn tile<
         }
 
         let mut sums = [start; ROWS];
+        macro_rules! add_terms {
+            ($($step:expr),*) => {$(
+                add_term::<A, ROWS, VECTORS, MODE, PACKS>(&mut sums, panel, &a_rows, $step, mask);
+            )*};
+        }
         let mut step = 0;
         while step < steps {
             let mut pause = steps;
@@ -182,21 +186,16 @@ unsafe fn tile<
                 lookahead.advance();
                 pause = steps.min(step + STEPS_PER_PREFETCH);
             }
-            // Only the tile that does most of the work is worth the code of unrolling.
-            while !PACKS && MODE == WHOLE && ROWS == TILE_ROWS && step + UNROLL <= pause {
-                for ahead in 0..UNROLL {
-                    add_term::<A, ROWS, VECTORS, MODE, PACKS>(
-                        &mut sums,
-                        panel,
-                        &a_rows,
-                        step + ahead,
-                        mask,
-                    );
+            // Only the tile that does most of the work is worth the code of unrolling. The steps are
+            // written out, since LLVM does not unroll Arm's assembly.
+            if const { !PACKS && MODE == WHOLE && ROWS == TILE_ROWS } {
+                while step + 4 <= pause {
+                    add_terms!(step, step + 1, step + 2, step + 3);
+                    step += 4;
                 }
-                step += UNROLL;
             }
             while step < pause {
-                add_term::<A, ROWS, VECTORS, MODE, PACKS>(&mut sums, panel, &a_rows, step, mask);
+                add_terms!(step);
                 step += 1;
             }
         }
