@@ -44,6 +44,12 @@ pub(super) struct Plan {
     pub solve: Solve,
 }
 
+/// With few lanes and dear rotations, `c128` stops gaining sooner.
+#[cfg(feature = "linalg")]
+fn most_spectral_order(precision: Precision) -> usize {
+    if precision == Precision::C128 { 12 } else { MAX_SPECTRAL_ORDER }
+}
+
 /// `None` if the problems are better solved one by one.
 pub(super) fn plan(operation: &Operation, precision: Precision, batch: usize) -> Option<Plan> {
     let (rows, columns, most) = match *operation {
@@ -56,8 +62,8 @@ pub(super) fn plan(operation: &Operation, precision: Precision, batch: usize) ->
             Lapack::Getrf { m, n } | Lapack::Geqrf { m, n } | Lapack::Orgqr { m, n, .. } => {
                 (m, n, SMALL)
             }
-            Lapack::Syevd { n, .. } => (n, n, MAX_SPECTRAL_ORDER),
-            Lapack::Gesdd { m, n, .. } => (m, n, MAX_SPECTRAL_ORDER),
+            Lapack::Syevd { n, .. } => (n, n, most_spectral_order(precision)),
+            Lapack::Gesdd { m, n, .. } => (m, n, most_spectral_order(precision)),
             _ => return None,
         },
     };
