@@ -31,3 +31,30 @@ jobs:
           sudo apt-get update
           sudo apt-get install --yes --no-install-recommends libopenmpi-dev openmpi-bin libclang-dev
       - run: .ci/run
+
+  other-platforms:
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [ubuntu-24.04-arm, macos-15, windows-2025]
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 90
+    defaults:
+      run:
+        shell: bash
+    steps:
+      - name: Keep the line endings of the test files
+        run: git config --global core.autocrlf false
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - name: Install the oldest supported Rust
+        run: |
+          rustup toolchain install 1.95 --profile minimal
+          rustup default 1.95
+      - run: cargo test --locked --workspace
+      - name: Test the plugin
+        run: |
+          python -m pip install ./pjrt flatbuffers pytest
+          python -m pytest pjrt/tests
