@@ -93,12 +93,10 @@ pub(crate) fn exp_of_tail(x: Expr) -> Expr {
         let is_in_tail = (x.bits() - first).compare_int(IntCondition::Below, last - first);
         let with_denormals = || {
             let is_tiny = (n + near_one).lt((2 - bias) as f64);
-            let steps = is_tiny.select(n, (1 - bias) as f64) + denormal_shift(x) as f64;
-            let exponent = (steps.at_least(-2.0) + (rounder(x) + bias as f64)).bits();
-            let tiny = denormal(near_one * from_exponent(exponent));
-            let usual = is_tiny.select(n.constant(0.0), n);
-            let usual = scale(near_one, usual, (usual + (rounder(x) + (2 * bias) as f64)).bits());
-            [is_tiny.select(tiny, usual)]
+            // A tiny result is first counted in least denormals.
+            let n = is_tiny.select((n + denormal_shift(x) as f64).at_least(-2.0), n);
+            let scaled = scale(near_one, n, (n + (rounder(x) + (2 * bias) as f64)).bits());
+            [is_tiny.select(denormal(scaled), scaled)]
         };
         is_in_tail.any().rare_branch(with_denormals, || [reduced.scale(near_one, 0)])
     });
