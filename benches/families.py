@@ -118,6 +118,8 @@ def movement() -> Iterator[Case]:
         {"flip": jnp.flip, "join": join, "roll": lambda x, axis: jnp.roll(x, 1, axis)}
     )
     yield from along_axes({"transpose": lambda x, axis: x.T.ravel()})
+    for n in 512, 701, 1024, 1301, 2048:
+        yield Case("transpose of squares", n, lambda x: x.T.ravel(), (Array((n, n)),), n * n)
     for dtype in TYPES:
         yield Case("transpose of types", dtype, lambda x: x.T.ravel(), (matrix(1024, 1, dtype),))
 

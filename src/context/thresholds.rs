@@ -171,7 +171,7 @@ thresholds! {
     swapped_bytes: 512, 1..=1 << 20;
     /// Bytes. A longer copy is a call.
     inline_copy_bytes: 128, 0..=1024;
-    /// Bytes. A reduction prefetches the rows of a larger input, which is not in cache already.
+    /// Bytes. A reduction or a transposition prefetches the rows of a larger array, which is not in cache already.
     prefetched_bytes: caches.second_level / 2, 1..=1 << 20;
 
     // Threads. Chunks may not depend on their number.

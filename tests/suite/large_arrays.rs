@@ -1,8 +1,8 @@
 //! The paths that only large arrays take: bands, packed operands, swaps, transposes and long rows.
 
 use hlojit::{
-    ArrayLiteral, ArrayView, CompileOptions, ElementType, HloModule, HloRunner, Literal, Shape,
-    Stage, compile, inspect,
+    ArrayLiteral, ArrayView, CompileOptions, ElementType, HloModule, HloRunner, InstructionSet,
+    Literal, Shape, Stage, compile, inspect,
 };
 
 use crate::plans::{common_machine, loop_over, module, scratch_bytes, steps};
@@ -264,6 +264,27 @@ fn transposes_of_any_type_and_odd_sizes() {
             ROOT y = pad(turned, f32[] constant(9)), padding=1_0x3_5x2_1
         }",
     );
+}
+
+#[test]
+fn only_a_large_transposition_prefetches() {
+    let text = |n: usize| {
+        format!(
+            "ENTRY main {{
+                x = f32[{n},{n}] parameter(0)
+                turned = transpose(x), dimensions={{1,0}}
+                ROOT y = add(x, turned)
+            }}"
+        )
+    };
+    let options = CompileOptions::new()
+        .with_target("x86_64-unknown-linux-gnu")
+        .with_instruction_set(InstructionSet::Avx2);
+    for (n, is_large) in [(131, false), (523, true)] {
+        let assembly = inspect(module(&text(n)), Stage::Assembly, &options).unwrap();
+        assert_eq!(assembly.contains("prefetch"), is_large, "{n}");
+        checked_steps(&text(n));
+    }
 }
 
 #[test]

@@ -294,6 +294,7 @@ impl<'n> NestEmitter<'n> {
             }
             let mut points = self.batch(outer, tiling.lanes);
             if tiling.transposes {
+                self.prefetch_next_columns(&mut points, outputs);
                 self.transposed_loads(&mut points);
             }
             self.long_reductions(&mut points);

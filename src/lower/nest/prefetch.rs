@@ -1,4 +1,4 @@
-//! Prefetches for reductions that walk down the rows of an input.
+//! Prefetches for reductions and transpositions, which walk down the rows of an array.
 
 use super::point::{Point, Position};
 use super::{NestEmitter, Operand};
@@ -39,6 +39,44 @@ impl NestEmitter<'_> {
             let base = position.add_scalars(self.e, pointer, size);
             self.e.prefetch(base, first.wrapping_add(distance));
         }
+    }
+
+    /// A transposition takes one vector from each of more rows than the processor follows by itself. A
+    /// vector that straddles two lines and misses one holds up all that comes after it.
+    pub(super) fn prefetch_next_columns(&mut self, points: &mut [Point], outputs: &[Operand]) {
+        let (nest, inputs) = (self.nest, self.inputs);
+        let mut accesses = Vec::new();
+        for (output, &value) in outputs.iter().zip(&nest.values) {
+            accesses.push((output, &nest.offset, nest[value].ty));
+        }
+        for node in nest.nodes.values() {
+            if let Operation::Load { source: Source::Input(input), offset } = &node.operation {
+                accesses.push((&inputs[*input], offset, node.ty));
+            }
+        }
+        for (operand, index, ty) in accesses {
+            let size = ty.byte_size() as i64;
+            if let Operand::Memory { pointer, .. } = *operand
+                && self.is_along_long_rows(index, size)
+            {
+                for point in points.iter_mut() {
+                    let position = self.position(index, point);
+                    let base = position.add_scalars(self.e, pointer, size);
+                    let first = position.constants[0].wrapping_mul(size);
+                    self.e.prefetch(base, first.wrapping_add(2 * LINE_BYTES));
+                }
+            }
+        }
+    }
+
+    /// Whether the lanes run along the long rows of an array that is not in cache already.
+    fn is_along_long_rows(&self, index: &Index, size: i64) -> bool {
+        let nest = self.nest;
+        let bytes = nest.points(&nest.loops).saturating_mul(size as usize);
+        bytes >= self.machine.thresholds.prefetched_bytes
+            && index.nodes().all(|id| nest.loops.contains(&id))
+            && index.coefficient(self.lane_variables[0]) == 1
+            && index.terms.iter().any(|&(_, step)| step.saturating_mul(size) >= LONG_STRIDE_BYTES)
     }
 
     /// How many bytes ahead to look, if the load walks down rows and that pays.
