@@ -187,15 +187,19 @@ fn a_qr_in_a_loop_is_inline_and_has_the_same_reflectors() {
     }
 }
 
-/// A loop of one trip, as the argument `a` is never a constant, whose state is the results of a call on `a`.
+/// A loop that makes one call on the argument. The module gives those of the call's results that have a meaning.
 fn call_in_loop(a: &str, routine: &str, config: &str, results: &[String]) -> String {
     let all = results.join(", ");
     let state = format!("(pred[], {a}, ({all}))");
-    let zeros = results
-        .iter()
-        .map(|shape| format!("{shape} broadcast({}[] constant(0)), dimensions={{}}", &shape[..3]));
-    let zeros = String::from_iter(zeros.zip(0..).map(|(zero, n)| format!("z{n} = {zero}\n")));
-    let names = Vec::from_iter((0..results.len()).map(|n| format!("z{n}"))).join(", ");
+    let (mut zeros, mut reads) = (Vec::new(), Vec::new());
+    for (index, shape) in results.iter().enumerate() {
+        zeros.push(format!("{shape} broadcast({}[] constant(0)), dimensions={{}}", &shape[..3]));
+        if (routine, index) != ("gesdd", 0) {
+            reads.push(format!("get-tuple-element(r), index={index}"));
+        }
+    }
+    let [zeros, reads] =
+        [("zeros", zeros), ("all", reads)].map(|(name, parts)| tuple_of(name, &parts));
     format!(
         r#"body {{ s = {state} parameter(0)
              a = {a} get-tuple-element(s), index=1
@@ -205,9 +209,21 @@ fn call_in_loop(a: &str, routine: &str, config: &str, results: &[String]) -> Str
            going {{ s = {state} parameter(0)  ROOT c = pred[] get-tuple-element(s), index=0 }}
            ENTRY main {{ a = {a} parameter(0)
              {zeros}
-             s = {state} tuple(pred[] constant(true), a, tuple({names}))
-             ROOT w = {state} while(s), condition=going, body=body }}"#
+             s = {state} tuple(pred[] constant(true), a, zeros)
+             w = {state} while(s), condition=going, body=body
+             r = get-tuple-element(w), index=2
+             {reads} }}"#
     )
+}
+
+/// Instructions for these expressions, and last a tuple of them.
+fn tuple_of(name: &str, parts: &[String]) -> String {
+    let (mut text, mut names) = (String::new(), Vec::new());
+    for (index, part) in parts.iter().enumerate() {
+        text += &format!("{name}{index} = {part}\n");
+        names.push(format!("{name}{index}"));
+    }
+    text + &format!("{name} = tuple({})", names.join(", "))
 }
 
 #[test]
@@ -239,23 +255,10 @@ fn a_tiny_eigh_or_svd_in_a_loop_is_inline_and_has_the_same_vectors() {
             let rows = MATRICES[matrix].chunks(4).take(m);
             let elements: Vec<_> = rows.flat_map(|row| &row[..n]).map(|x| x * scale).collect();
             for text in &texts {
-                // What `gesdd` leaves in its first result has no meaning.
-                let text =
-                    text.replace("ROOT w =", "w =").replace("body=body }", &last_results(text));
-                assert!(!compare(&text, &[m, n], &elements)[0].contains("lapack_"));
+                assert!(!compare(text, &[m, n], &elements)[0].contains("lapack_"));
             }
         }
     }
-}
-
-/// Ends the entry of [`call_in_loop`] with those results of its call that have a meaning.
-fn last_results(text: &str) -> String {
-    let indices = if text.contains("gesdd") { 1..5 } else { 0..3 };
-    let reads = String::from_iter(
-        indices.clone().map(|n| format!("r{n} = get-tuple-element(r), index={n}\n")),
-    );
-    let names = Vec::from_iter(indices.map(|n| format!("r{n}"))).join(", ");
-    format!("body=body\n r = get-tuple-element(w), index=2\n {reads} ROOT all = tuple({names}) }}")
 }
 
 #[test]
