@@ -4,6 +4,7 @@
 //! cross-compilation must plan with kernels of the same shape as those, though it never calls them.
 
 use super::Scalar::{self, *};
+use super::inner_products::InnerKernels;
 use super::kernels::{Kernels, Multiply, Pack};
 use crate::InstructionSet::{Avx2, Avx512, Portable};
 use crate::Processor;
@@ -40,7 +41,9 @@ const fn shaped(lanes: usize, lane_bytes: usize, vectors: usize, terms_per_lane:
         multiply: MULTIPLY.split_at(vectors).0,
         packers: &PACKERS,
         scatter: |_, _, _, _, _| never(),
+        store_transposed: Some(|_, _, _, _| never()),
         accumulate: |_, _, _| never(),
+        inner_products: Some(InnerKernels { columns: 1, multiply: [|_| never(); _] }),
         matrix_unit: None,
     }
 }

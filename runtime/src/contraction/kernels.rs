@@ -2,6 +2,7 @@
 
 use std::num::Wrapping;
 
+use super::inner_products::InnerKernels;
 use super::microkernel::{Lookahead, Panel, TILE_ROWS};
 use super::pack::Block;
 use super::vector::{Number, Portable, Unchanged};
@@ -10,6 +11,7 @@ use crate::Processor;
 use crate::features::HAS_QUANTIZED;
 
 pub(super) type Multiply = unsafe fn(&Panel, &mut Lookahead);
+pub(super) type StoreTransposed = unsafe fn(&[u8], *mut u8, &[isize], bool);
 pub(super) type Pack = unsafe fn(&Block) -> u8;
 
 /// The inner loops that a plan calls.
@@ -22,7 +24,10 @@ pub(super) struct Kernels {
     pub multiply: &'static [[Multiply; 3]],
     pub packers: &'static [(Scalar, Pack)],
     pub scatter: unsafe fn(*const u8, usize, *mut u8, &[isize], bool),
+    pub store_transposed: Option<StoreTransposed>,
     pub accumulate: unsafe fn(*const u8, *mut u8, usize),
+    /// For kernels that take one term at a time.
+    pub inner_products: Option<InnerKernels>,
     pub matrix_unit: Option<MatrixUnit>,
 }
 
@@ -160,8 +165,10 @@ macro_rules! entry_points {
     ($module:ident $(, $features:literal)?) => {
         mod $module {
             use $crate::contraction::microkernel::{self, Lookahead, Panel};
+            use $crate::contraction::output;
             use $crate::contraction::pack::{self, Block};
-            use $crate::contraction::vector::{Arithmetic, Source};
+            use $crate::contraction::inner_products::{self, Tile};
+            use $crate::contraction::vector::{Arithmetic, Number, Source};
 
             $(#[target_feature(enable = $features)])?
             pub unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: usize>(
@@ -170,6 +177,25 @@ macro_rules! entry_points {
             ) {
                 // SAFETY: the caller's promise.
                 unsafe { microkernel::multiply::<A, VECTORS, MODE>(panel, lookahead) }
+            }
+
+            $(#[target_feature(enable = $features)])?
+            pub unsafe fn inner_products<A: Arithmetic, T: Number, const ROWS: usize, const COLUMNS: usize>(
+                tile: &Tile,
+            ) {
+                // SAFETY: the caller's promise.
+                unsafe { inner_products::multiply::<A, T, ROWS, COLUMNS>(tile) }
+            }
+
+            $(#[target_feature(enable = $features)])?
+            pub unsafe fn store_transposed<A: Arithmetic>(
+                staged: &[u8],
+                to: *mut u8,
+                columns: &[isize],
+                accumulate: bool,
+            ) {
+                // SAFETY: the caller's promise.
+                unsafe { output::store_transposed::<A>(staged, to, columns, accumulate) }
             }
 
             $(#[target_feature(enable = $features)])?
@@ -187,6 +213,8 @@ macro_rules! kernels {
     ($module:ident, $arithmetic:ty, $sum:ty, [$($vectors:literal)*], $($scalar:ident: $source:ty),*) => {{
         use $crate::contraction::microkernel::{LANEWISE, PARTIAL, WHOLE};
         use $crate::contraction::vector::{Packed, Vector};
+        use $crate::contraction::inner_products::{InnerKernels, tile_columns};
+        const COLUMNS: usize = tile_columns::<<$arithmetic as Packed>::Vector>();
         &const {
             Kernels {
                 lanes: <$arithmetic as Packed>::Vector::LANES,
@@ -199,7 +227,20 @@ macro_rules! kernels {
                 ]),*],
                 packers: &[$((Scalar::$scalar, $module::pack::<$arithmetic, $source>)),*],
                 scatter: $crate::contraction::kernels::scatter::<$sum>,
+                store_transposed: Some($module::store_transposed::<$arithmetic>),
                 accumulate: $crate::contraction::kernels::accumulate::<$sum>,
+                inner_products: match <$arithmetic>::TERMS {
+                    1 => Some(InnerKernels {
+                        columns: COLUMNS,
+                        multiply: [
+                            $module::inner_products::<$arithmetic, $sum, 1, COLUMNS>,
+                            $module::inner_products::<$arithmetic, $sum, 2, COLUMNS>,
+                            $module::inner_products::<$arithmetic, $sum, 3, COLUMNS>,
+                            $module::inner_products::<$arithmetic, $sum, 4, COLUMNS>,
+                        ],
+                    }),
+                    _ => None,
+                },
                 matrix_unit: None,
             }
         }

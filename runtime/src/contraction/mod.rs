@@ -12,6 +12,7 @@ mod buffers;
 mod cascade;
 mod driver;
 mod foreign;
+mod inner_products;
 mod kernels;
 mod lookahead;
 mod microkernel;
@@ -32,6 +33,7 @@ mod x86;
 use std::ops::Range;
 
 use driver::Execution;
+use inner_products::InnerProducts;
 use kernels::Kernels;
 use plan::{BLOCK_BYTES, Plan, Problem};
 use space::{A, C};
@@ -176,6 +178,8 @@ pub struct ContractionRows {
 pub struct Contraction {
     /// Tried in turn. Only the last is sure to keep denormals. None if the result is empty.
     plans: Vec<Plan>,
+    /// Takes the place of the plans, for a few long rows.
+    inner_products: Option<InnerProducts>,
 }
 
 impl Contraction {
@@ -200,13 +204,18 @@ impl Contraction {
     ) -> Option<Self> {
         let result = Scalar::sum_of(operands)?;
         if outputs.iter().any(|axis| axis.size == 0) {
-            return Some(Self { plans: Vec::new() });
+            return Some(Self { plans: Vec::new(), inner_products: None });
         }
         let no_terms = [Axis::default()];
         let sums = if sums.iter().any(|axis| axis.size == 0) { &no_terms } else { sums };
-        let plan =
-            |kernels, room| Plan::best(&Problem { kernels, operands, result, outputs, sums, room });
+        let problem = |kernels, room| Problem { kernels, operands, result, outputs, sums, room };
+        let plan = |kernels, room| Plan::best(&problem(kernels, room));
         let mut plain = plan(Kernels::plain(processor, result.real()), room)?;
+        if !plain.is_prepacked
+            && let Some(inner_products) = InnerProducts::new(&problem(plain.kernels, room))
+        {
+            return Some(Self { plans: Vec::new(), inner_products: Some(inner_products) });
+        }
         if plain.has_few_rows() {
             let wide =
                 Kernels::wide(processor, result.real()).and_then(|kernels| plan(kernels, room));
@@ -219,7 +228,7 @@ impl Contraction {
             Some(narrow) if narrow.cost < plain.cost => vec![narrow, plan(plain.kernels, [0; 2])?],
             _ => vec![plain],
         };
-        Some(Self { plans })
+        Some(Self { plans, inner_products: None })
     }
 
     /// The operand, if any, that must go through [`Self::prepack`] before a run.
@@ -292,6 +301,10 @@ impl Contraction {
         workspace: *mut u8,
         workers: &Workers,
     ) -> Result<(), Interrupted> {
+        if let Some(inner_products) = &self.inner_products {
+            // SAFETY: the caller's promise.
+            return unsafe { inner_products.run(arrays, workers) };
+        }
         for plan in &self.plans {
             let parts = schedule::sum_parts(plan);
             // SAFETY: the caller's promise.

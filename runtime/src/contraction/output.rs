@@ -2,7 +2,7 @@
 //!
 //! - A long sum goes through a [`Cascade`], so that its rounding errors stay small.
 //! - A sum that is split among threads goes to *partials*, which are added up at the end.
-//! - Columns that are not adjacent in `C` are *staged* in a buffer, and scattered from there.
+//! - Columns that are not adjacent in `C` are *staged* in a buffer, and transposed or scattered from there.
 
 use super::buffers::{Buffers, PANEL_BYTES};
 use super::cascade::{Carry, Cascade};
@@ -11,6 +11,7 @@ use super::pack::run_length;
 use super::plan::{MAX_BLOCK_COLUMNS, Plan};
 use super::schedule::Piece;
 use super::space::{B, C, Space};
+use super::vector::{Arithmetic, MAX_LANES, Vector, transpose_square};
 
 impl Execution<'_> {
     /// Moves the sums in one buffer of a piece's cascade to the next, or from the last to the result.
@@ -60,6 +61,19 @@ impl Execution<'_> {
         accumulate: bool,
     ) {
         let Plan { kernels, .. } = self.plan;
+        if let Some(store) = kernels.store_transposed.filter(|_| self.plan.stores_transposed()) {
+            let mut first = 0;
+            while first < rows.len() {
+                let count = run_length(&rows[first..], kernels.lane_bytes, kernels.lanes);
+                let staged = &staged[first * PANEL_BYTES..][..count * PANEL_BYTES];
+                // SAFETY: the caller's promise, and these rows are adjacent.
+                unsafe {
+                    store(staged, self.c.wrapping_offset(offset + rows[first]), columns, accumulate)
+                };
+                first += count;
+            }
+            return;
+        }
         let spread = |space: &Space| space.inner.strides[C].unsigned_abs();
         let mut loops = [(rows, PANEL_BYTES), (columns, kernels.lane_bytes)];
         if rows.len() >= 16 && spread(&self.plan.rows) < spread(&self.plan.columns) {
@@ -107,6 +121,41 @@ impl Execution<'_> {
                         )
                     };
                 }
+            }
+        }
+    }
+}
+
+/// Stores, or adds, each column of up to a vector's length of `staged` rows at its offset from `to`.
+///
+/// # Safety
+/// The processor has `A`'s instructions, and those elements are in bounds.
+// Index loops over arrays of registers are what the compiler unrolls without fail.
+#[expect(clippy::needless_range_loop)]
+#[inline(always)]
+pub(super) unsafe fn store_transposed<A: Arithmetic>(
+    staged: &[u8],
+    to: *mut u8,
+    columns: &[isize],
+    accumulate: bool,
+) {
+    let rows = staged.len() / PANEL_BYTES;
+    // SAFETY: the caller's promise. A staged row holds whole vectors, and the mask keeps to the rows.
+    unsafe {
+        let mask = A::Vector::mask(rows);
+        for (vector, columns) in columns.chunks(A::Vector::LANES).enumerate() {
+            let mut square = [A::Vector::zero(); MAX_LANES];
+            for row in 0..A::Vector::LANES {
+                let from = row.min(rows - 1) * PANEL_BYTES + vector * A::Vector::BYTES;
+                square[row] = A::Vector::load(staged.as_ptr().add(from));
+            }
+            transpose_square(&mut square);
+            for (&column, mut sums) in columns.iter().zip(square) {
+                let to = to.wrapping_offset(column);
+                if accumulate {
+                    sums = A::add(A::Vector::load_masked(to, mask), sums);
+                }
+                sums.store_masked(to, mask);
             }
         }
     }

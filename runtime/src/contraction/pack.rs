@@ -2,7 +2,7 @@
 
 use std::ops::Neg;
 
-use super::vector::{MAX_LANE_TERMS, MAX_LANES, Packed, Source, Vector};
+use super::vector::{MAX_LANE_TERMS, MAX_LANES, Packed, Source, Vector, transpose_square};
 use crate::cache::{CACHE_LINE, prefetch};
 
 /// How many terms ahead a copy prefetches. Rows are too short for the processor to learn them.
@@ -165,13 +165,7 @@ unsafe fn transpose<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector
                                 S::load_first(source.wrapping_offset(sources[lane]), count);
                         }
                     }
-                    for _ in 0..A::Vector::LANES.ilog2() {
-                        let before = square;
-                        for row in 0..A::Vector::LANES / 2 {
-                            [square[2 * row], square[2 * row + 1]] =
-                                before[row].interleave(before[row + A::Vector::LANES / 2]);
-                        }
-                    }
+                    transpose_square(&mut square);
                     for row in 0..A::Vector::LANES / A::TERMS {
                         if row * A::TERMS < count {
                             let mut group = [A::Vector::zero(); MAX_LANE_TERMS];

@@ -20,6 +20,11 @@ pub(super) const MAX_BLOCK_COLUMNS: usize = 1024;
 /// A block of `B`. It stays in the second-level cache beside the next one.
 pub(super) const BLOCK_BYTES: usize = 256 << 10;
 
+/// A panel of this size fits the first-level cache.
+const NEAR_PANEL_BYTES: usize = 32 << 10;
+/// More rows lose more by the extra passes over `C` than they gain from such a panel.
+const FEW_ROWS: usize = 256;
+
 /// How an operand reaches the microkernel.
 #[derive(Clone, Copy)]
 pub(super) struct Operand {
@@ -76,10 +81,7 @@ impl Plan {
     pub fn best(problem: &Problem) -> Option<Self> {
         let mut best: Option<Self> = None;
         for swapped in [false, true] {
-            let mut outputs = problem.loops(problem.outputs, swapped);
-            outputs.sort_by_key(|output| Reverse(output.strides[C].unsigned_abs()));
-            let mut sums = problem.loops(problem.sums, swapped);
-            sums.sort_by_key(|sum| Reverse(sum.strides[B].unsigned_abs()));
+            let (outputs, sums) = problem.ordered_loops(swapped);
             let mut consider = |lanewise, is_column: &dyn Fn(usize) -> bool| {
                 let plan = Self::new(problem, swapped, lanewise, &outputs, &sums, is_column);
                 best = best.take().into_iter().chain(plan).min_by(|x, y| x.cost.total_cmp(&y.cost));
@@ -204,7 +206,13 @@ impl Plan {
             && self.columns.run(C, self.kernels.lane_bytes) == self.columns.size
     }
 
-    /// Whether the columns are so far apart in `C` that tiles are stored element by element.
+    /// Whether it is the rows that are adjacent in `C`, as the pixels of an image with its channels first are.
+    pub fn stores_transposed(&self) -> bool {
+        let Kernels { lanes, lane_bytes, store_transposed, .. } = *self.kernels;
+        store_transposed.is_some() && 2 * self.rows.run(C, lane_bytes) >= lanes
+    }
+
+    /// Whether the columns are so far apart in `C` that tiles cannot be stored as they are.
     fn scatters(&self) -> bool {
         let run = self.columns.run(C, self.kernels.lane_bytes);
         run < self.columns.size && !run.is_multiple_of(self.kernels.panel_width())
@@ -235,12 +243,18 @@ impl Plan {
             !self.lanewise && term_stride(A) >= 1024 && self.rows.run(A, lane_bytes) >= lanes;
         let a_in_place = self.a.element_bytes == lane_bytes && !a_is_scattered;
 
+        self.tiles_can_pack = b_is_usable && !b_in_place && !self.lanewise && !self.is_prepacked;
+
         let most_terms = match () {
             // Few rows at a time, each read for long, suit the processor's prefetcher.
             () if b_in_place && !b_is_compact => 32,
             () if self.lanewise => 64,
             // Each block of terms passes over the result.
             () if self.scatters() && !(self.rounds && terms > LONG_SUM) => MAX_BLOCK_TERMS,
+            // Packing takes much of the time, and least if the panel stays in the first-level cache.
+            () if self.tiles_can_pack && rows <= FEW_ROWS => {
+                (NEAR_PANEL_BYTES / (self.panel_width * lane_bytes)).min(256)
+            }
             () => MAX_BLOCK_TERMS.min(256 * terms_per_lane),
         };
         let term_blocks = terms.div_ceil(most_terms).max(1);
@@ -255,13 +269,17 @@ impl Plan {
         let (b_packing, b_cost) = self.cheapest_packing(&self.columns, B, self.b.element_bytes);
         self.a.packing = (!a_in_place).then_some(a_packing);
         self.b.packing = (!b_in_place).then_some(b_packing);
-        self.tiles_can_pack = b_is_usable && !b_in_place && !self.lanewise && !self.is_prepacked;
 
         let vectors = columns.div_ceil(lanes) as f64;
         let panels = columns.div_ceil(self.kernels.panel_width());
         let tiles = rows.div_ceil(self.kernels.tile_rows()) as f64 * panels as f64;
         // A step of a tile takes at least the latency of a multiplication.
         let step = (rows as f64 * vectors * if self.lanewise { 1.5 } else { 1.0 }).max(5.0 * tiles);
+        // A window's vectors, read in place, straddle cache lines, and then cost three loads each.
+        let straddles =
+            b_in_place && term_stride(B) < lanes * lane_bytes && lanes * lane_bytes == CACHE_LINE;
+        let loads = (TILE_ROWS + 2) as f64 * tiles + 3.0 * vectors * tiles / panels as f64;
+        let step = if straddles && columns > lanes { step.max(loads) } else { step };
         let steps = self.kernels.steps(terms);
         let (multiplications, a_cost) = match self.kernels.matrix_unit {
             None => (step * steps as f64, a_cost),
@@ -272,8 +290,12 @@ impl Plan {
                 a_cost * if a_packing == Packing::Transpose { 0.25 } else { 2.0 },
             ),
         };
-        let stores =
-            rows as f64 * if self.scatters() { 3.0 * columns as f64 } else { 2.0 * vectors };
+        let stores_of_a_row = match self.scatters() {
+            false => 2.0 * vectors,
+            true if self.stores_transposed() => 14.0 * vectors,
+            true => 3.0 * columns as f64,
+        };
+        let stores = rows as f64 * stores_of_a_row;
         let product = multiplications
             + (stores + 20.0 * tiles + 150.0) * term_blocks as f64
             + if a_in_place { 0.0 } else { a_cost * panels.div_ceil(self.block_panels) as f64 }
@@ -296,7 +318,8 @@ impl Plan {
         let (width, terms) = (across.size as f64, self.terms.size as f64);
         let mut best =
             (Packing::Gather, terms * (1.5 * width + 10.0 * (width / lanes as f64).ceil()));
-        let copy = 4.0 * terms * vectors(across);
+        let has_gaps = across.run(array, element_bytes) < across.size;
+        let copy = if has_gaps { 6.0 } else { 4.0 } * terms * vectors(across);
         if copy < best.1 {
             best = (Packing::Copy, copy);
         }
@@ -309,6 +332,15 @@ impl Plan {
 }
 
 impl Problem<'_> {
+    /// The outputs in the order in which `C` holds them, and the sums in that of `B`.
+    pub fn ordered_loops(&self, swapped: bool) -> (Vec<Loop>, Vec<Loop>) {
+        let mut outputs = self.loops(self.outputs, swapped);
+        outputs.sort_by_key(|output| Reverse(output.strides[C].unsigned_abs()));
+        let mut sums = self.loops(self.sums, swapped);
+        sums.sort_by_key(|sum| Reverse(sum.strides[B].unsigned_abs()));
+        (outputs, sums)
+    }
+
     fn loops(&self, axes: &[Axis], swapped: bool) -> Vec<Loop> {
         let in_bytes = |axis: &Axis| {
             let lhs = axis.lhs * self.operands[0].bytes() as isize;

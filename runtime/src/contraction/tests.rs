@@ -200,6 +200,41 @@ fn one_or_two_rows_at_every_width_of_panel() {
 }
 
 #[test]
+fn a_few_long_rows_are_inner_products() {
+    let mut random = Random::new(8);
+    for rows in 1..=13 {
+        let terms = [256, 259, 300, 4099][rows % 4];
+        let sizes = [rows, [13, 48, 53, 100, 14][rows % 5], terms, 2];
+        for formula in ["dac,dbc,dab", "bdc,adc,bad", "ac,dbc,bad"] {
+            let einsum = Einsum::new(formula, &sizes);
+            let planned =
+                Contraction::new(&Processor::best(), TYPES[0], &einsum.outputs, &einsum.sums);
+            assert!(rows.is_multiple_of(8) || planned.unwrap().inner_products.is_some());
+            for types in [0, 1, 13, 14] {
+                check(formula, &sizes, TYPES[types], &mut random);
+            }
+        }
+    }
+}
+
+#[test]
+fn adjacent_rows_are_stored_by_transposing() {
+    let mut random = Random::new(9);
+    for sizes in [[51, 64, 30, 1], [17, 127, 530, 2], [9, 64, 40, 1]] {
+        // `a` is not adjacent in its operand, so that `b` goes along the lanes.
+        for formula in ["dac,cb,bda", "dac,cb,dba"] {
+            let einsum = Einsum::new(formula, &sizes);
+            let planned =
+                Contraction::new(&Processor::best(), TYPES[0], &einsum.outputs, &einsum.sums);
+            assert!(planned.unwrap().plans[0].stores_transposed(), "{formula} {sizes:?}");
+            for types in TYPES {
+                check(formula, &sizes, types, &mut random);
+            }
+        }
+    }
+}
+
+#[test]
 fn narrow_types_around_the_edges_of_matrix_registers() {
     let mut random = Random::new(6);
     for types in [Scalar::BF16, Scalar::S8, Scalar::U8].map(|scalar| [scalar; 2]) {
@@ -265,8 +300,10 @@ fn empty_sums_are_zero_and_empty_results_untouched() {
 fn the_bits_do_not_depend_on_the_thread_count() {
     let mut random = Random::new(4);
     let cases = [([70, 150, 300], 0), ([10, 30, 5000], 0), ([150, 70, 700], 2)];
-    for (sizes, types) in cases.map(|(sizes, types)| (sizes, TYPES[types])) {
-        let einsum = Einsum::new("ac,cb,ab", &sizes);
+    let cases = cases.map(|(sizes, types)| ("ac,cb,ab", sizes, TYPES[types]));
+    for (formula, sizes, types) in cases.into_iter().chain([("ac,bc,ab", [7, 400, 500], TYPES[0])])
+    {
+        let einsum = Einsum::new(formula, &sizes);
         let mut fractions =
             |length| (0..length).map(|_| [random.below(999) as f64 / 7.0, 0.0]).collect::<Vec<_>>();
         let (lhs, rhs) = (fractions(einsum.lengths[0]), fractions(einsum.lengths[1]));

@@ -18,6 +18,9 @@ pub(super) trait Vector: Copy {
     type Mask: Copy;
     const LANES: usize;
     const BYTES: usize = size_of::<Self>();
+    /// How many such vectors the processor holds.
+    const REGISTERS: usize =
+        if Self::BYTES == 64 || cfg!(target_arch = "aarch64") { 32 } else { 16 };
 
     unsafe fn zero() -> Self;
     unsafe fn splat(from: *const u8) -> Self;
@@ -29,6 +32,22 @@ pub(super) trait Vector: Copy {
     unsafe fn store_masked(self, to: *mut u8, mask: Self::Mask);
     /// The lanes of `self` and `other` in turn.
     unsafe fn interleave(self, other: Self) -> [Self; 2];
+}
+
+/// Transposes the first `LANES` vectors.
+///
+/// # Safety
+/// The processor has the vector's instructions.
+#[inline(always)]
+pub(super) unsafe fn transpose_square<V: Vector>(square: &mut [V; MAX_LANES]) {
+    for _ in 0..V::LANES.ilog2() {
+        let before = *square;
+        for row in 0..V::LANES / 2 {
+            // SAFETY: the caller's promise.
+            [square[2 * row], square[2 * row + 1]] =
+                unsafe { before[row].interleave(before[row + V::LANES / 2]) };
+        }
+    }
 }
 
 /// The most terms that a packed lane holds.

@@ -69,7 +69,9 @@ fn kernels_of<T: Operand>() -> &'static Kernels {
             multiply: &[[multiply::<T, 1>; 3], [multiply::<T, 2>; 3]],
             packers: &[(T::SCALAR, pack_columns::<T::Packed, T::Bits>)],
             scatter: kernels::scatter::<T::Sum>,
+            store_transposed: None,
             accumulate: kernels::accumulate::<T::Sum>,
+            inner_products: None,
             matrix_unit: Some(MatrixUnit {
                 rows: ROWS,
                 steps: SIDE,
