@@ -1,7 +1,7 @@
 //! Marks the exponential and the division of a softmax, for a processor that is slow on denormals.
 //!
 //! A softmax of widely spread logits has many denormal results. The marked operations give the same bits,
-//! but make those results by integer arithmetic.
+//! but make those results by integer arithmetic, or by a conversion from f64.
 
 use super::PassOptions;
 use super::rewriter::{Rewriter, rewrite};

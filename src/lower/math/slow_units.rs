@@ -1,8 +1,8 @@
 //! The bits of a division or a square root, without the hardware that Intel processors are slow in.
 
-use super::Expr;
 use super::exact::power_of_two;
-use crate::native::IntCondition;
+use super::{Expr, Scope};
+use crate::native::{IntCondition, Lane};
 
 /// The denormal whose bits are `count` rounded to an integer, for a count below `2^fraction_bits`.
 pub(super) fn denormal(count: Expr) -> Expr {
@@ -21,6 +21,13 @@ pub(crate) fn divide_tiny<'a>(a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
     if a.lanes() == 1 || !a.has_fma() {
         return a / b;
     }
+    let is_wide = a.emitter(|e| e.vector_bits() > 128 && e.vector_bits() == 32 * e.lanes(a.value));
+    if is_wide
+        && a.lane() == Lane::F32
+        && let Some(divisor) = b.emitter(|e| e.splatted(b.value))
+    {
+        return divide_in_f64(a, b.emit(|_| divisor));
+    }
     let [quotient] = Expr::pure("divide_tiny", [a, b], |[a, b]| {
         // No greater numerator gives a denormal, for a divisor up to 2^24.
         let limit = a.constant(power_of_two(25 - a.exponent_bias()));
@@ -29,6 +36,22 @@ pub(crate) fn divide_tiny<'a>(a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
         is_tiny.any().rare_branch(|| [count_and_divide(a, b, is_tiny)], || [a / b])
     });
     quotient
+}
+
+/// `a / b` for f32 lanes and one divisor, as a product in f64. Converting to a denormal costs nothing extra.
+///
+/// The product is within one unit of the quotient. A quotient of 24-bit numbers is either exactly a tie between
+/// two f32, which rounding the product to 51 bits restores, or at least eight units from one.
+fn divide_in_f64<'a>(a: Expr<'a>, b: Expr<'a>) -> Expr<'a> {
+    let reciprocal = (1.0 / b.convert(Lane::F64, true)).value;
+    a.emit(|e| {
+        let reciprocals = e.splat(reciprocal, e.lanes(a.value) / 2);
+        e.by_halves(a.value, |e, half| {
+            let scope = Scope::new(e);
+            let product = scope.expr(half).convert(Lane::F64, true) * scope.expr(reciprocals);
+            ((product.bits() + 2) & !3).as_float().convert(Lane::F32, true).value
+        })
+    })
 }
 
 fn count_and_divide<'a>(a: Expr<'a>, b: Expr<'a>, is_tiny: Expr<'a>) -> Expr<'a> {

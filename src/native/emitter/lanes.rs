@@ -33,11 +33,33 @@ impl Emitter {
             return self.constant_bits(lane, 1, bits);
         } else if lane == Lane::Mask {
             return self.rearrange_mask(vector, |emitter, bits| emitter.extract(bits, index));
-        } else if let Some([scalar]) = self.operands_of(Opcode::Splat, vector) {
-            return Value::new(scalar.raw, lane, 1);
+        } else if let Some(scalar) = self.splatted(vector) {
+            return scalar;
         }
         let position = index * lane.bits() / 8;
         Value::new(self.extract_at(vector.raw, lane.scalar_type(), position), lane, 1)
+    }
+
+    /// The scalar that the vector is known to have in every lane.
+    pub(crate) fn splatted(&mut self, vector: Value) -> Option<Value> {
+        let [scalar] = self.operands_of(Opcode::Splat, vector)?;
+        Some(Value::new(scalar.raw, vector.lane, 1))
+    }
+
+    /// Applies `function` to each half of a vector that fills a wide register, so that it has room to widen
+    /// the lanes. It must give back the type that it took.
+    pub(crate) fn by_halves(
+        &mut self,
+        vector: Value,
+        mut function: impl FnMut(&mut Self, Value) -> Value,
+    ) -> Value {
+        let (ty, half) = (self.raw_type(vector.raw), vector.lanes() / 2);
+        assert!(self.is_wide() && ty.bits() as usize == self.vector_bits());
+        let halves = [0, half].map(|first| {
+            let part = self.pick(vector, &(first..first + half).map(Some).collect::<PerLane<_>>());
+            function(self, part).raw
+        });
+        vector.with(self.reserved(Reserved::Concatenate, &halves, ty))
     }
 
     /// The vector whose lane `i` is lane `indices[i]` of `vector`.
