@@ -263,7 +263,6 @@ impl<'n> NestEmitter<'n> {
 
         let fresh = self.variables_of(point, lanes);
         let lane_variable = self.lane_variables.first().copied();
-        let lane_numbers = self.e.int_lanes(Lane::I32, &(0..lanes as i64).collect::<Vec<_>>());
         let mut reduce_group = |this: &mut Self, first: &Position, _, mut all: Vec<Element>| {
             let numbers: Vec<_> =
                 (0..group as i64).map(|n| first.plus(this.e, &Position::constant(n))).collect();
@@ -278,19 +277,23 @@ impl<'n> NestEmitter<'n> {
                 }
             }
             let sums = this.accumulate(&loops, 0, &mut points, 0, vec![identity; group * partials]);
-            for (partials, number) in sums.chunks(partials).zip(&numbers) {
-                let total = this.combine(op, ty, partials);
-                let total = this.combine_lanes(op, ty, total, lanes);
+            let totals = sums.chunks(partials).map(|partials| this.combine(op, ty, partials));
+            let totals: Vec<_> = totals.collect();
+            let together = if group.is_power_of_two() && group <= lanes { group } else { 1 };
+            for (totals, number) in totals.chunks(together).zip(numbers.iter().step_by(together)) {
+                let total = this.combine_lanes(op, ty, totals, lanes);
+                let firsts: Vec<_> =
+                    (0..lanes).map(|lane| (lane - lane % together) as i64).collect();
                 all[0] = if number.is_known() && number.constants[0] == 0 {
                     total
                 } else if number.is_known() {
-                    let is_it: Vec<_> =
-                        (0..lanes as i64).map(|n| n == number.constants[0]).collect();
+                    let is_it: Vec<_> = firsts.iter().map(|&n| n == number.constants[0]).collect();
                     let is_it = this.e.mask_lanes(&is_it);
                     element::select(this.e, is_it, total, all[0])
                 } else {
+                    let firsts = this.e.int_lanes(Lane::I32, &firsts);
                     let number = number.in_lanes(this.e, Lane::I32, lanes);
-                    let is_it = this.e.compare_int(IntCondition::Eq, lane_numbers, number);
+                    let is_it = this.e.compare_int(IntCondition::Eq, firsts, number);
                     element::select(this.e, is_it, total, all[0])
                 };
             }
@@ -301,20 +304,37 @@ impl<'n> NestEmitter<'n> {
         self.binary(op, ty, initial, totals)
     }
 
-    /// Leaves the total in every lane.
+    /// Combines the lanes of each of a power of two of vectors, and leaves their totals in turn all along one.
+    ///
+    /// Each round combines every lane with a partner. While there are several vectors, two share a
+    /// register for that: `a0 a1 a2 a3` and `b0 b1 b2 b3` become `a01 b01 a23 b23`, and then `a b a b`.
     fn combine_lanes(
         &mut self,
         op: BinaryOp,
         ty: ElementType,
-        mut total: Element,
+        vectors: &[Element],
         lanes: usize,
     ) -> Element {
-        for distance in (0..lanes.ilog2()).rev().map(|bit| 1 << bit) {
+        let mut vectors = vectors.to_vec();
+        for distance in (0..lanes.ilog2()).map(|bit| 1 << bit) {
             let partners: Vec<_> = (0..lanes).map(|lane| lane ^ distance).collect();
-            let swapped = total.map(|part| self.e.permute(part, &partners));
-            total = self.binary(op, ty, total, swapped);
+            let is_second: Vec<_> = (0..lanes).map(|lane| lane & distance != 0).collect();
+            let mut fewer = Vec::new();
+            for pair in vectors.chunks(2) {
+                let [own, others] = match *pair {
+                    [a, b] => {
+                        let is_second = self.e.mask_lanes(&is_second);
+                        [[b, a], [a, b]]
+                            .map(|[yes, no]| element::select(self.e, is_second, yes, no))
+                    }
+                    _ => [pair[0]; 2],
+                };
+                let others = others.map(|part| self.e.permute(part, &partners));
+                fewer.push(self.binary(op, ty, own, others));
+            }
+            vectors = fewer;
         }
-        total
+        vectors[0]
     }
 
     /// Runs the loops from `level` inwards. The accumulators are by point, then by partial.
