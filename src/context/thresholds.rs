@@ -39,6 +39,8 @@ thresholds! {
 
     /// Elements. A larger array is in memory, since its scalars would only be spilled.
     register_elements: 16, 1..=32;
+    /// Elements. The same, in a module whose loops seldom take their short arrays apart.
+    piece_elements: 4, 1..=32;
     /// Elements. A loop or a conditional hands on no more in registers, for the same reason.
     carried_elements: 64, 0..=128;
     /// Elements. So many fill a vector or two, and are not taken apart between kernels.
@@ -173,6 +175,10 @@ thresholds! {
     inline_copy_bytes: 128, 0..=1024;
     /// Bytes. A reduction or a transposition prefetches the rows of a larger array, which is not in cache already.
     prefetched_bytes: caches.second_level / 2, 1..=1 << 20;
+    /// Bytes. A kernel that touches more overflows the last cache, and so writes its results past it.
+    streamed_bytes: 64 << 20, 1..=1 << 40;
+    /// Work for a byte. A kernel with so much hides the fetching of its group's next tile.
+    hiding_work: 4, 0..=64;
 
     // Threads. Chunks may not depend on their number.
 

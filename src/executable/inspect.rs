@@ -83,7 +83,7 @@ fn describe_lowered(
     }
     let options = &with_compiled(regions, options)?;
     let machine = options.machine(&module)?;
-    jit::optimize(&mut module, &signature, &machine, options, None)?;
+    let machine = jit::optimize(&mut module, &signature, &machine, options, None)?;
     let lowered = Lowered::new(&module, &machine, options, &mut Stopwatch::start())?;
     let own = match stage {
         Stage::Plan => Listing(&lowered.plan, &module).to_string(),

@@ -32,7 +32,8 @@ pub(super) fn lower(
     machine: &Machine,
     options: &CompileOptions,
 ) -> Result<Lowered> {
-    optimize(&mut module, &common.signature, machine, options, common.dumper.as_ref())?;
+    let machine =
+        &optimize(&mut module, &common.signature, machine, options, common.dumper.as_ref())?;
     common.stopwatch.lap("passes");
     if let Some(dumper) = &common.dumper {
         dumper.write("cpu_after_optimizations.txt", module.to_string())?;
@@ -50,14 +51,14 @@ pub(super) fn lower(
     Ok(lowered)
 }
 
-/// Runs the passes.
+/// Runs the passes, and returns the machine to plan for.
 pub(super) fn optimize(
     module: &mut HloModule,
     signature: &Signature,
     machine: &Machine,
     options: &CompileOptions,
     dumper: Option<&Dumper>,
-) -> Result<()> {
+) -> Result<Machine> {
     module.aliases = signature.aliases();
     module.buffer_donors.clear();
     let written = RefCell::new(Vec::new());
@@ -69,8 +70,10 @@ pub(super) fn optimize(
         }
     });
     let observer = dump.as_ref().map(|dump| dump as _);
-    passes::optimize(module, &PassOptions { observer, ..pass_options(machine, options) })?;
-    written.into_inner().into_iter().collect()
+    let fitted =
+        passes::optimize(module, &PassOptions { observer, ..pass_options(machine, options) })?;
+    written.into_inner().into_iter().collect::<Result<()>>()?;
+    Ok(fitted)
 }
 
 pub(crate) fn pass_options<'a>(

@@ -16,7 +16,7 @@ use super::function::Function;
 use super::table::{POINTER_BYTES, load_pointer};
 use crate::artifact::imports::{POLL, WORK_BETWEEN_POLLS, WORK_LEFT_SLOT};
 use crate::native::{Access, Emitter, IntCondition, Lane, Storage, Value};
-use crate::plan::Step;
+use crate::plan::{Loop, Step};
 
 /// The work of a routine or a callee is not known here. One that takes long polls by itself.
 pub(super) const CALL_WORK: usize = WORK_BETWEEN_POLLS / 8;
@@ -24,12 +24,29 @@ pub(super) const CALL_WORK: usize = WORK_BETWEEN_POLLS / 8;
 /// What any other step takes at least.
 const STEP_WORK: usize = 16;
 
-/// The work of one pass through some steps, without that of their loops.
-pub(super) fn work_of(steps: &[Step]) -> usize {
+/// The work of a trip, unless the whole loop is so short that the code around it polls often enough.
+pub(super) fn polled_work(repeated: &Loop) -> Option<usize> {
+    short_loop_work(repeated)
+        .is_none()
+        .then(|| work_of(&repeated.condition) + work_of(&repeated.body))
+}
+
+/// The work of all trips, if it is known to be little. Only an innermost loop is looked into.
+fn short_loop_work(repeated: &Loop) -> Option<usize> {
+    let trips = repeated.counter.as_ref()?.trips;
+    let is_straight = repeated.body.iter().all(|step| step.blocks().is_empty());
+    is_straight
+        .then(|| trips.saturating_mul(work_of(&repeated.body)))
+        .filter(|&work| work < WORK_BETWEEN_POLLS)
+}
+
+/// The work of one pass through some steps, without that of the loops that poll.
+fn work_of(steps: &[Step]) -> usize {
     let mut work = STEP_WORK;
     for step in steps {
         work = work.saturating_add(match step {
             Step::Routine(_) | Step::Call(_) => CALL_WORK,
+            Step::Loop(repeated) => short_loop_work(repeated).unwrap_or(STEP_WORK),
             Step::Conditional(_) | Step::Outlined(_) => {
                 step.blocks().into_iter().map(work_of).sum()
             }

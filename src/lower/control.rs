@@ -1,6 +1,6 @@
 //! Emits loops and conditionals, and the copies that carry their state.
 
-use super::cancellation::work_of;
+use super::cancellation::polled_work;
 use super::function::Function;
 use super::table::{POINTER_BYTES, store_pointers};
 use crate::native::{Access, IntCondition, Lane, Storage, Value};
@@ -87,29 +87,50 @@ impl<'p> Function<'_, 'p> {
 
     #[inline(never)]
     pub(super) fn repeat(&mut self, repeated: &'p Loop) {
-        let carries = &repeated.carries;
         let vectors = self.carried_vectors(repeated);
         let mut initial = self.read_vectors(&vectors);
-        initial.extend(self.parts(carries.iter().map(|carry| carry.initial)));
+        initial.extend(self.parts(repeated.carries.iter().map(|carry| carry.initial)));
         let at_head = self.e.begin_loop(&initial);
         self.hold_vectors(&vectors, &at_head);
-        self.set_parts(carries.iter().map(|carry| carry.value), &at_head[vectors.len()..]);
-        self.block(&repeated.condition);
-        let mut goes_on = self.elements(repeated.predicate)[0].value;
-        let work = work_of(&repeated.condition) + work_of(&repeated.body);
-        // A wide function cannot return from here. Its loops end, and then its caller returns.
-        if self.held.is_some() {
-            goes_on = self.unless_cancelled(goes_on, work);
+        let carried = || repeated.carries.iter().map(|carry| carry.value);
+        self.set_parts(carried(), &at_head[vectors.len()..]);
+        // A profile counts each test of the condition, as the module has them.
+        let counter = repeated.counter.as_ref().filter(|_| self.lowering.profiler.is_none());
+        match counter {
+            Some(counter) => {
+                let value = self.elements(counter.value)[0].value;
+                self.e.assume_range(value, counter.range.clone());
+            }
+            None => self.test(repeated),
         }
-        self.e.exit_unless(goes_on);
         self.block(&repeated.body);
 
-        if self.held.is_none() {
+        if self.held.is_none()
+            && let Some(work) = polled_work(repeated)
+        {
             self.return_if_cancelled(work);
         }
         let mut next = self.read_vectors(&vectors);
-        next.extend(self.parts(carries.iter().map(|carry| carry.next)));
+        next.extend(self.parts(repeated.carries.iter().map(|carry| carry.next)));
+        // A loop that is sure to start tests last, so that a trip takes one jump.
+        if counter.is_some() {
+            self.set_parts(carried(), &next[vectors.len()..]);
+            self.test(repeated);
+        }
         self.e.end_loop(&next);
+    }
+
+    /// Leaves the loop unless its condition holds.
+    fn test(&mut self, repeated: &'p Loop) {
+        self.block(&repeated.condition);
+        let mut goes_on = self.elements(repeated.predicate)[0].value;
+        // A wide function cannot return from here. Its loops end, and then its caller returns.
+        if self.held.is_some()
+            && let Some(work) = polled_work(repeated)
+        {
+            goes_on = self.unless_cancelled(goes_on, work);
+        }
+        self.e.exit_unless(goes_on);
     }
 
     #[inline(never)]

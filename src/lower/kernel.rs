@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::nest::{self, Operand, RowRange, Settings, Tiling};
+use super::nest::{self, NextTile, Operand, RowRange, Settings, Tiling};
+use super::streaming;
 use super::table::load_pointer;
 use crate::context::{Machine, Thresholds};
 use crate::native::{
@@ -46,8 +47,17 @@ struct Signature<'p> {
     most_tile_rows: usize,
     polls_cancellation: bool,
     stages: Vec<StageSignature<'p>>,
-    /// The size of each array, and whether it is on the stack.
-    arrays: Vec<(usize, bool)>,
+    /// The size of each array, and where the stages find it.
+    arrays: Vec<(usize, Residence)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Residence {
+    Memory,
+    /// One tile of it exists at a time, on the stack.
+    Stack,
+    /// The same, and each tile is then [streamed](streaming) to memory.
+    Streamed,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -99,7 +109,18 @@ impl<'p> KernelFunctions<'p> {
             stages.push(StageSignature { kernel: &stage.kernel, inputs, outputs });
         }
         let is_tile = |id: ValueId| plan.values[id].place == Place::Stack;
-        let arrays = values.iter().map(|&id| (plan.values[id].bytes(), is_tile(id))).collect();
+        let streamed = match row_step {
+            None if settings.machine.vector_bits > 128 => {
+                streamed_outputs(plan, step, &values, &settings.machine.thresholds)
+            }
+            _ => Vec::new(),
+        };
+        let residence = |id: ValueId| match is_tile(id) {
+            true => Residence::Stack,
+            false if streamed.contains(&id) => Residence::Streamed,
+            false => Residence::Memory,
+        };
+        let arrays = values.iter().map(|&id| (plan.values[id].bytes(), residence(id))).collect();
         let signature = Signature {
             rows: step.rows(),
             most_tile_rows: row_step.map_or(usize::MAX, |rows| 1 << rows.trailing_zeros()),
@@ -114,13 +135,49 @@ impl<'p> KernelFunctions<'p> {
     }
 }
 
+/// The large arrays that a step writes whole and in order, if it touches more than caches hold.
+fn streamed_outputs(
+    plan: &FunctionPlan,
+    step: &Step,
+    arrays: &[ValueId],
+    thresholds: &Thresholds,
+) -> Vec<ValueId> {
+    let bytes = |id: &ValueId| plan.values[*id].bytes();
+    let (tiles, in_memory): (Vec<_>, Vec<_>) =
+        arrays.iter().partition(|&&id| plan.values[id].place == Place::Stack);
+    let traffic = in_memory.iter().map(bytes).fold(0, usize::saturating_add);
+    let Some(rows) = step.rows().filter(|_| traffic >= thresholds.streamed_bytes) else {
+        return Vec::new();
+    };
+    let mut streamed = Vec::new();
+    for stage in
+        step.kernels().filter(|stage| stage.kernel.has_whole_rows && !stage.updates_in_place)
+    {
+        // An array that overwrites another finds its lines in cache.
+        let is_fresh = |id: ValueId| {
+            in_memory.iter().all(|&other| other == id || !plan.shares_memory(other, id))
+        };
+        let is_large = |id: &ValueId| in_memory.contains(id) && bytes(id) >= traffic / 8;
+        streamed.extend(stage.outputs.iter().filter(|&id| is_large(id) && is_fresh(*id)));
+    }
+    let row_bytes: usize = tiles.iter().chain(&streamed).map(|id| bytes(id) / rows).sum();
+    if row_bytes > thresholds.tile_bytes.min(thresholds.stack_bytes) {
+        streamed.clear();
+    }
+    streamed
+}
+
 impl Signature<'_> {
+    fn has(&self, residence: Residence) -> bool {
+        self.arrays.iter().any(|array| array.1 == residence)
+    }
+
     fn define(&self, program: &mut Program, settings: Settings<'_>) -> (FunctionId, Convention) {
         let largest_bytes = self.arrays.iter().map(|array| array.0).max().unwrap_or(0);
         let tile = |nest| Tiling::choose(settings, nest, largest_bytes);
         let tilings: Vec<Vec<_>> =
             self.stages.iter().map(|stage| stage.kernel.nests.iter().map(tile).collect()).collect();
-        let pointer_count = self.arrays.iter().filter(|(_, is_tile)| !is_tile).count()
+        let pointer_count = self.arrays.iter().filter(|array| array.1 != Residence::Stack).count()
             + usize::from(self.polls_cancellation);
         let (convention, tile_rows, parameters) = match self.rows {
             Some(rows) => {
@@ -133,24 +190,34 @@ impl Signature<'_> {
             }
             None => (Convention::Table, 0, 1),
         };
-        let is_scalar = tilings.iter().flatten().all(Tiling::is_scalar);
+        let is_scalar =
+            tilings.iter().flatten().all(Tiling::is_scalar) && !self.has(Residence::Streamed);
         let id = program.declare("kernel", parameters, false);
         let mut e =
             program.emitter(id, if is_scalar { FunctionKind::Narrow } else { FunctionKind::Wide });
 
         let mut slots = 0..;
-        let pointer = |&(bytes, is_tile): &(usize, bool)| match (self.rows, convention) {
-            (Some(rows), _) if is_tile => e.stack_buffer(bytes / rows * tile_rows),
-            (_, Convention::Pointers) => e.parameter(slots.next().unwrap_or(0)),
-            _ => load_pointer(&mut e, 0, slots.next().unwrap_or(0)),
+        let mut next_pointer = |e: &mut Emitter| match convention {
+            Convention::Pointers => e.parameter(slots.next().unwrap_or(0)),
+            _ => load_pointer(e, 0, slots.next().unwrap_or(0)),
         };
-        let flag = self.polls_cancellation.then_some(&(1, false));
-        let mut pointers: Vec<_> = self.arrays.iter().chain(flag).map(pointer).collect();
-        let settings =
-            Settings { cancellation_flag: flag.and_then(|_| pointers.pop()), ..settings };
+        let (mut pointers, mut streams) = (Vec::new(), Vec::new());
+        for (array, &(bytes, residence)) in self.arrays.iter().enumerate() {
+            if residence == Residence::Streamed {
+                streams.push((array, next_pointer(&mut e)));
+            }
+            pointers.push(match self.rows {
+                Some(rows) if residence != Residence::Memory => {
+                    e.stack_buffer(bytes / rows * tile_rows)
+                }
+                _ => next_pointer(&mut e),
+            });
+        }
+        let cancellation_flag = self.polls_cancellation.then(|| next_pointer(&mut e));
+        let settings = Settings { cancellation_flag, ..settings };
         match self.rows {
             None => self.emit_stages(&mut e, settings, &tilings, &pointers, None),
-            Some(rows) => self.emit_tiles(&mut e, settings, &tilings, pointers, rows, tile_rows),
+            Some(_) => self.emit_tiles(&mut e, settings, &tilings, &pointers, &streams, tile_rows),
         }
         e.finish(None);
         program.define(e);
@@ -167,19 +234,12 @@ impl Signature<'_> {
         let work =
             self.stages.iter().fold(0usize, |work, stage| work.saturating_add(stage.kernel.work));
         let mut preferred = 1;
-        let mut by_rows = vec![false; self.arrays.len()];
+        let by_rows = self.arrays_by_rows();
         for (stage, tilings) in self.stages.iter().zip(tilings) {
             let nests =
                 stage.kernel.nests.iter().zip(tilings).filter(|_| stage.kernel.work >= work / 16);
             preferred =
                 nests.map(|(nest, tiling)| tiling.preferred_rows(nest)).fold(preferred, usize::max);
-            let inputs = stage.inputs.iter().zip(&stage.kernel.readings);
-            let inputs = inputs.filter(|(_, reading)| **reading != Reading::Anywhere);
-            for &array in
-                inputs.filter_map(|(input, _)| Some(&input.as_ref()?.0)).chain(&stage.outputs)
-            {
-                by_rows[array] = true;
-            }
         }
         let row_bytes = |filter: &dyn Fn(usize) -> bool| {
             let arrays = self.arrays.iter().enumerate().filter(|(array, _)| filter(*array));
@@ -194,44 +254,114 @@ impl Signature<'_> {
             true => rows.next_power_of_two(),
             false => round_down(balanced).max(preferred),
         };
-        if self.stages.len() == 1 {
+        if !self.has_tiles() {
             return (chunk_rows, chunk_rows);
         }
-        let cached = round_down(thresholds.tile_bytes / row_bytes(&|array| by_rows[array]));
-        let on_stack =
-            round_down(thresholds.stack_bytes / row_bytes(&|array| self.arrays[array].1));
+        // Reads and streamed writes overlap only if they take turns often.
+        let tile_bytes = thresholds.tile_bytes / if self.has(Residence::Streamed) { 8 } else { 1 };
+        let cached = round_down(tile_bytes / row_bytes(&|array| by_rows[array]));
+        let on_stack = round_down(
+            thresholds.stack_bytes / row_bytes(&|array| self.arrays[array].1 != Residence::Memory),
+        );
         (cached.max(preferred).min(on_stack).min(chunk_rows), chunk_rows)
     }
 
+    /// For each array, whether a row of some stage touches only its own share of it.
+    fn arrays_by_rows(&self) -> Vec<bool> {
+        let mut by_rows = vec![false; self.arrays.len()];
+        for stage in &self.stages {
+            let inputs = stage.inputs.iter().zip(&stage.kernel.readings);
+            let inputs = inputs.filter(|(_, reading)| **reading != Reading::Anywhere);
+            for &array in
+                inputs.filter_map(|(input, _)| Some(&input.as_ref()?.0)).chain(&stage.outputs)
+            {
+                by_rows[array] = true;
+            }
+        }
+        by_rows
+    }
+
+    /// Whether there are several passes over the same rows, which are therefore taken a few at a time.
+    fn has_tiles(&self) -> bool {
+        self.stages.len() > 1
+            || self.stages[0].kernel.stores_columns()
+            || self.has(Residence::Streamed)
+    }
+
+    /// The large arrays whose next tile a stage has fetched, so that no stage waits for memory. That
+    /// is left to one that computes for long, or that would itself meet a new line at every store.
+    fn next_tiles(
+        &self,
+        stage: &StageSignature<'_>,
+        thresholds: &Thresholds,
+        pointers: &[Value],
+        tile_rows: usize,
+    ) -> Vec<NextTile> {
+        let (Some(rows), Some(&output)) = (self.rows, stage.outputs.first()) else {
+            return Vec::new();
+        };
+        let (bytes, work) = (self.arrays[output].0, stage.kernel.work);
+        let is_longest =
+            self.stages.iter().all(|other| std::ptr::eq(other, stage) || other.kernel.work < work);
+        let hides = self.stages.len() > 1 && work / bytes.max(1) >= thresholds.hiding_work;
+        let fetches = is_longest && (hides || self.has(Residence::Streamed));
+        if bytes < thresholds.prefetched_bytes || !(fetches || stage.kernel.stores_columns()) {
+            return Vec::new();
+        }
+        let distance = (bytes / rows * tile_rows) as i64;
+        let mut next_tiles = Vec::new();
+        for (array, is_by_rows) in self.arrays_by_rows().into_iter().enumerate() {
+            if is_by_rows && self.arrays[array] == (bytes, Residence::Memory) {
+                next_tiles.push(NextTile { pointer: pointers[array], distance });
+            }
+        }
+        next_tiles
+    }
+
+    /// `streams` has each streamed array's number, and its address in memory.
     fn emit_tiles(
         &self,
         e: &mut Emitter,
         settings: Settings<'_>,
         tilings: &[Vec<Tiling>],
-        mut pointers: Vec<Value>,
-        rows: usize,
+        pointers: &[Value],
+        streams: &[(usize, Value)],
         tile_rows: usize,
     ) {
         let chunk = RowRange { begin: e.parameter(1), end: e.parameter(2), alignment: tile_rows };
-        if self.stages.len() == 1 && self.arrays.iter().all(|(_, is_tile)| !is_tile) {
-            return self.emit_stages(e, settings, tilings, &pointers, Some(chunk));
+        if !self.has_tiles() && !self.has(Residence::Stack) {
+            return self.emit_stages(e, settings, tilings, pointers, Some(chunk));
         }
         let begin = e.begin_loop(&[chunk.begin])[0];
         let step = e.int(Lane::I64, 1, tile_rows as i64);
         let next = e.add(begin, step);
         let end = e.min_int(next, chunk.end, true);
+        let bytes_of = |e: &mut Emitter, array: usize, rows: Value| {
+            let row_bytes = self.arrays[array].0 / self.rows.unwrap_or(1);
+            let row_bytes = e.int(Lane::I64, 1, row_bytes as i64);
+            e.mul(rows, row_bytes)
+        };
         // Kernels index whole arrays, so a tile's pointer is where its array would start.
-        for (pointer, (bytes, _)) in
-            pointers.iter_mut().zip(&self.arrays).filter(|(_, array)| array.1)
-        {
-            let row_bytes = e.int(Lane::I64, 1, (bytes / rows) as i64);
-            let skipped = e.mul(begin, row_bytes);
-            *pointer = e.sub(*pointer, skipped);
+        let mut origins = pointers.to_vec();
+        for (array, origin) in origins.iter_mut().enumerate() {
+            if self.arrays[array].1 != Residence::Memory {
+                let skipped = bytes_of(e, array, begin);
+                *origin = e.sub(*origin, skipped);
+            }
         }
-        self.emit_stages(e, settings, tilings, &pointers, Some(RowRange { begin, end, ..chunk }));
+        self.emit_stages(e, settings, tilings, &origins, Some(RowRange { begin, end, ..chunk }));
+        for &(array, in_memory) in streams {
+            let count = e.sub(end, begin);
+            let [skipped, bytes] = [begin, count].map(|rows| bytes_of(e, array, rows));
+            let to = e.add(in_memory, skipped);
+            streaming::copy(e, pointers[array], to, bytes);
+        }
         let goes_on = e.compare_int(IntCondition::Lt, next, chunk.end);
         e.exit_unless(goes_on);
         e.end_loop(&[next]);
+        if !streams.is_empty() {
+            e.fence_stores();
+        }
     }
 
     /// What an earlier stage wrote counts as read-only: each load of it depends on the reading
@@ -249,6 +379,10 @@ impl Signature<'_> {
             Operand::Memory { pointer: pointers[array], access }
         };
         for (stage, tilings) in self.stages.iter().zip(tilings) {
+            let next_tiles = rows.map_or(Vec::new(), |rows| {
+                self.next_tiles(stage, &settings.machine.thresholds, pointers, rows.alignment)
+            });
+            let settings = Settings { next_tiles: &next_tiles, ..settings };
             let absent = Operand::Registers(Vec::new());
             let inputs: Vec<_> =
                 stage.inputs.iter().map(|input| input.map_or(absent.clone(), memory)).collect();

@@ -15,6 +15,7 @@ mod nest;
 mod profile;
 mod routines;
 mod scalar;
+mod streaming;
 mod table;
 mod unrolled;
 mod wide_loop;

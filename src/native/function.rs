@@ -108,6 +108,10 @@ pub(super) enum Reserved {
     Gather,
     /// (base): brings the cache line at this displacement closer, and never faults.
     Prefetch(i32),
+    /// (address, value): stores an aligned vector past the caches.
+    StreamingStore,
+    /// Puts all streaming stores before any later store.
+    StoreFence,
     /// (callee, argument): a call that keeps every register.
     RareCall,
     /// (address, mask), on elements of `bytes` bytes. AVX-512.
@@ -162,7 +166,11 @@ impl Function {
             Some(reserved) => {
                 matches!(
                     reserved,
-                    Reserved::MaskedStore { .. } | Reserved::Prefetch(_) | Reserved::RareCall
+                    Reserved::MaskedStore { .. }
+                        | Reserved::StreamingStore
+                        | Reserved::StoreFence
+                        | Reserved::Prefetch(_)
+                        | Reserved::RareCall
                 )
             }
             None => opcode.is_terminator() || opcode.is_call() || opcode.can_store(),

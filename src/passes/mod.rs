@@ -14,6 +14,7 @@ mod constructors;
 mod contraction;
 mod core_form;
 pub(crate) mod cost;
+mod counting;
 mod cumulative;
 mod dead_code;
 mod dead_state;
@@ -39,6 +40,7 @@ mod positive_zeros;
 mod reducers;
 mod rewriter;
 mod scalar_computation;
+mod short_arrays;
 mod simplify;
 mod softmax_tails;
 mod sparse_sums;
@@ -55,6 +57,7 @@ mod weight_scales;
 mod windows;
 
 pub(crate) use canonical_dot::routine_scalar;
+pub(crate) use counting::Counting;
 pub(crate) use cumulative::library_scan;
 pub(crate) use fusion::is_kernel_operation;
 pub(crate) use reducers::{commutative_operation, identity_of};
@@ -96,7 +99,7 @@ type Pass = fn(&mut HloModule, &PassOptions<'_>) -> Result<bool>;
 
 const SIMPLIFY: &str = "simplify";
 
-/// Every pass, in order.
+/// Every pass before fusion, in order.
 const PIPELINE: &[(&str, Pass)] = &[
     ("bitcasts", bitcasts::run),
     ("expand-scan", expand_scan::run),
@@ -145,13 +148,18 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("split-reductions", split_reductions::run),
     ("split-scatters", split_scatters::run),
     ("softmax-tails", softmax_tails::run),
-    ("fusion", fusion::run),
-    ("batch-layout", batch_layout::run),
 ];
 
-/// Turns a verified module into the core operations, as few of them as possible.
-pub(crate) fn optimize(module: &mut HloModule, options: &PassOptions<'_>) -> Result<()> {
-    run_passes(module, options, PIPELINE)
+/// The passes that form kernels.
+const FUSION: &[(&str, Pass)] = &[("fusion", fusion::run), ("batch-layout", batch_layout::run)];
+
+/// Turns a verified module into the core operations, as few of them as possible. Returns the machine to plan
+/// it for, whose thresholds are [fitted](short_arrays) to its loops.
+pub(crate) fn optimize(module: &mut HloModule, options: &PassOptions<'_>) -> Result<Machine> {
+    run_passes(module, options, PIPELINE)?;
+    let machine = short_arrays::fit(module, options.machine);
+    run_passes(module, &PassOptions { machine: &machine, ..*options }, FUSION)?;
+    Ok(machine)
 }
 
 fn run_passes(

@@ -10,6 +10,8 @@ use crate::shape::ElementType;
 
 const MAX_OPERANDS: usize = 64;
 const GROUP: usize = 16;
+/// Each group of columns is a pass over all rows, so there should be few.
+const COLUMN_GROUP: usize = 128;
 
 pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<bool> {
     let is_long = |instruction: &Instruction| {
@@ -21,9 +23,11 @@ pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<b
             return Ok(None);
         };
         let (shape, operands) = (instruction.array(), &instruction.operands);
-        // Each group of columns is a pass over all rows, so there should be few.
         let rows: usize = shape.dims()[..*dimension].iter().product();
-        let most = if rows >= options.machine.thresholds.few_rows { MAX_OPERANDS } else { GROUP };
+        let most = if rows >= options.machine.thresholds.few_rows { COLUMN_GROUP } else { GROUP };
+        if operands.len() <= most {
+            return Ok(None);
+        }
         let mut groups = operands.chunks(operands.len().div_ceil(operands.len().div_ceil(most)));
 
         let first = r.concatenate(groups.next().expect("there are operands"), *dimension);

@@ -46,8 +46,13 @@ fn split(r: &mut Rewriter<'_>, instruction: &Instruction, thresholds: &Threshold
             && is_modest(along.padding_low)
             && is_modest(along.padding_high)
     };
+    // A stride along the rows costs a shuffle for each tap, so the other dimensions go first.
+    let shares_shuffles = window.split_last().is_some_and(|(last, others)| {
+        last.stride > 1 && last.size > 2 && others.iter().any(|along| along.size > 2)
+    });
+    let overlaps_much = work / thresholds.window_overlap >= r[array].array().element_count();
     if work < thresholds.tiled_work
-        || work / thresholds.window_overlap < r[array].array().element_count()
+        || !(overlaps_much || shares_shuffles)
         || !window.iter().zip(&dims).all(is_plain)
         || is_cumulative(instruction)
     {

@@ -11,12 +11,12 @@ use rustc_hash::FxHashSet;
 use super::kernel::{Body, Draft, Drafts};
 use super::routines::RoutineId;
 use super::schedule::schedule;
-use super::steps::{Branch, Call, Carry, Conditional, Loop, RoutineCall, Stage, Step};
+use super::steps::{Branch, Call, Carry, Conditional, Counter, Loop, RoutineCall, Stage, Step};
 use super::values::{Place, Source, Value, ValueId, Values};
 use super::{Context, placement};
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, ComputationId, Instruction, InstructionId, Op};
-use crate::passes::is_kernel_operation;
+use crate::passes::{Counting, is_kernel_operation};
 use crate::shape::{ArrayShape, Shape};
 
 /// A function's steps, before any is grouped or given a routine.
@@ -85,6 +85,12 @@ impl Tree {
 
     fn of(shape: &Shape, leaves: &[ValueId]) -> Self {
         Self::from_leaves(shape, &mut leaves.iter().copied())
+    }
+
+    /// The element of a tuple, if that is an array.
+    fn array_at(&self, index: usize) -> Option<ValueId> {
+        let Self::Tuple(elements) = self else { return None };
+        if let Self::Array(value) = elements[index] { Some(value) } else { None }
     }
 
     fn collect_leaves(&self, leaves: &mut Vec<ValueId>) {
@@ -330,6 +336,12 @@ impl<'m> Planner<'_, 'm, '_> {
     ) -> Result<Tree> {
         let module = self.context.module;
         let shape = module[body].result_shape();
+        let counting = Counting::of(&module[condition], &module[body], |slot| {
+            match &self.values[initial.array_at(slot)?].place {
+                Place::Constant(array) => array.integer_at(0),
+                _ => None,
+            }
+        });
         let initial = leaves([initial]);
         let changing = changing_leaves(&module[body]);
         let shapes: Vec<_> = shape.leaves().collect();
@@ -366,7 +378,11 @@ impl<'m> Planner<'_, 'm, '_> {
             carries.push(Carry { value, initial: initial[leaf], next });
         }
         self.copy_at_once(&next_buffers, &carried_buffers, &mut body_block);
+        let only_counts = condition_block.iter().all(|step| matches!(step, Step::Scalar(_)));
+        let counter =
+            counting.filter(|_| only_counts).and_then(|counting| self.counter(counting, &state[0]));
         block.push(Step::Loop(Box::new(Loop {
+            counter,
             carries,
             carried_buffers,
             condition: condition_block,
@@ -377,6 +393,14 @@ impl<'m> Planner<'_, 'm, '_> {
         })));
         let [state] = state;
         Ok(state)
+    }
+
+    fn counter(&self, counting: Counting, state: &Tree) -> Option<Counter> {
+        let Counting { slot, start, step, trips } = counting;
+        let value = state.array_at(slot).filter(|&id| self.values[id].is_in_registers())?;
+        let last = start + step * trips.checked_sub(1)? as i128;
+        let range = i32::try_from(start.min(last)).ok()?..=i32::try_from(start.max(last)).ok()?;
+        Some(Counter { value, range, trips })
     }
 
     #[inline(never)]

@@ -1,5 +1,7 @@
 //! A planned function: steps on values, in the order in which they run.
 
+use std::ops::RangeInclusive;
+
 use hlojit_runtime::ContractionRows;
 
 use super::CalleeId;
@@ -132,10 +134,20 @@ pub(crate) struct Loop {
     pub(crate) condition: Vec<Step>,
     pub(crate) predicate: ValueId,
     pub(crate) body: Vec<Step>,
+    pub(crate) counter: Option<Counter>,
     /// Whether it is all of a wide function, with its kernels inside.
     pub(crate) is_wide: bool,
     /// The values before this one do not change in the loop.
     pub(super) first_value: ValueId,
+}
+
+/// A carried scalar that alone decides when its loop ends. There is at least one trip.
+#[derive(Debug)]
+pub(crate) struct Counter {
+    pub(crate) value: ValueId,
+    /// What it is in the body.
+    pub(crate) range: RangeInclusive<i32>,
+    pub(crate) trips: usize,
 }
 
 impl Loop {

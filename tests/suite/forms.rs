@@ -10,7 +10,7 @@ fn work(line: &str) -> Option<usize> {
     line.split_once("work ")?.1.split(' ').next()?.parse().ok()
 }
 
-fn random_arguments(text: &str) -> Vec<Literal> {
+pub fn random_arguments(text: &str) -> Vec<Literal> {
     let signature = Signature::of(&module(text));
     let shapes = signature.parameter_shapes().iter().zip(0..);
     let arrays = shapes.map(|(shape, seed)| (shape.as_array().unwrap(), seed));
@@ -22,7 +22,7 @@ fn random_arguments(text: &str) -> Vec<Literal> {
 }
 
 #[track_caller]
-fn check_on(text: &str, arguments: &[Literal], thresholds: &str, slack: Slack) {
+pub fn check_on(text: &str, arguments: &[Literal], thresholds: &str, slack: Slack) {
     let parsed = module(text);
     let expected = run_guarded(&parsed, arguments, interpreter()).unwrap();
     for (set, options) in jits() {
@@ -34,11 +34,11 @@ fn check_on(text: &str, arguments: &[Literal], thresholds: &str, slack: Slack) {
 }
 
 #[track_caller]
-fn check(text: &str, slack: Slack) {
+pub fn check(text: &str, slack: Slack) {
     check_on(text, &random_arguments(text), "", slack);
 }
 
-const CLOSE: Slack = Slack::Error { relative: 1e-5, absolute: 1e-5 };
+pub const CLOSE: Slack = Slack::Error { relative: 1e-5, absolute: 1e-5 };
 
 const ROW_SCATTER: &str = "update_window_dims={1}, inserted_window_dims={0}, \
     scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=sum";
@@ -158,6 +158,16 @@ fn a_large_window_takes_few_operations_an_element() {
         assert!(plan.lines().filter_map(work).sum::<usize>() < 100 * 40 * 600, "{plan}");
         check(&text, Slack::Error { relative: 1e-5, absolute: 1e-3 });
     }
+}
+
+#[test]
+fn a_pooling_with_its_channels_first_takes_columns_before_rows() {
+    let text = "ENTRY main {
+        x = f32[8,50,70] parameter(0)
+        ROOT y = reduce-window(x, f32[] constant(-inf)), window={size=1x3x3 stride=1x2x2 pad=0_0x1_1x1_1}, to_apply=greatest
+    }";
+    assert_eq!(stage(text, Stage::Optimized).matches(" reduce-window(").count(), 2);
+    check(text, Slack::None);
 }
 
 /// Attention of two heads, where `mask` makes `keeps` of `row` and `column`.
@@ -364,7 +374,7 @@ fn floats(ty: &str, dims: &[usize], numbers: impl Iterator<Item = f64>) -> Liter
 #[test]
 fn the_tail_of_a_softmax_has_the_bits_of_the_plain_operations() {
     let special = [f64::NAN, f64::NEG_INFINITY, -1e9, -3000.0, 0.0, 200.0, -500.0];
-    for (ty, start, span) in [("f32", -66.0, 42.0), ("f64", -688.0, 60.0)] {
+    for (ty, start, span) in [("f32", -66.0, 42.0), ("f32", 88.0, 170.0), ("f64", -688.0, 60.0)] {
         let text = format!(
             "ENTRY tails {{
                 x = {ty}[64,999] parameter(0)  top = {ty}[64] parameter(1)  total = {ty}[64] parameter(2)
@@ -439,7 +449,7 @@ fn a_histogram_goes_by_parts_unless_they_would_round_much() {
 }
 
 #[test]
-fn many_columns_are_joined_in_few_passes() {
+fn many_columns_are_joined_in_one_pass() {
     let mut text = String::from("ENTRY main { x0 = s32[300,1] parameter(0)\n");
     for n in 0..100 {
         text += &format!("x{} = add(x{n}, x0)\n", n + 1);
@@ -448,7 +458,7 @@ fn many_columns_are_joined_in_few_passes() {
     text += &format!("ROOT all = concatenate({operands}), dimensions={{1}} }}");
     let plan = stage(&text, Stage::Plan);
     let writes_all = |line: &&str| line.split("<-").next().unwrap().contains("s32[30300]");
-    assert_eq!(plan.lines().filter(writes_all).count(), 2, "{plan}");
+    assert_eq!(plan.lines().filter(writes_all).count(), 1, "{plan}");
     check(&text, Slack::None);
 }
 

@@ -78,7 +78,8 @@ impl Lowered {
         stopwatch.lap("planning");
 
         let contracts = machine.has_fma && !options.strict() && !module.is_strict;
-        let settings = Settings { module, machine, contracts, cancellation_flag: None };
+        let settings =
+            Settings { module, machine, contracts, cancellation_flag: None, next_tiles: &[] };
         let mut lowering = Lowering::new(program, settings, &plan);
         lowering.profiler = options.hlo_profiling().then(|| Profiler::new(module, &plan.entry));
         let entry = lowering.define_function("entry", &plan.entry);

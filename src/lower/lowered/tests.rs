@@ -32,7 +32,7 @@ const MODULE: &str = "HloModule references
 
 fn lowered(text: &str, machine: &Machine) -> Lowered {
     let mut module = HloModule::parse(text).unwrap();
-    optimize(&mut module, &PassOptions::new(machine)).unwrap();
+    let machine = &optimize(&mut module, &PassOptions::new(machine)).unwrap();
     let options = CompileOptions::new().with_guard_pages(false);
     Lowered::new(&module, machine, &options, &mut Stopwatch::start()).unwrap()
 }

@@ -232,7 +232,11 @@ impl NestEmitter<'_> {
         let wider = if self.e.lane(value) == Lane::I64 { Lane::I64 } else { lane };
         let value = self.e.convert(value, wider, is_signed);
         let is_only_guarded = is_uniform && self.is_guarded_start(index);
-        let value = if is_only_guarded { value } else { self.clamp(value, bounds, is_signed) };
+        let value = match is_uniform && !self.is_unrolled && bounds.low == 0 {
+            _ if is_only_guarded => value,
+            true => self.clamp_rarely(value, bounds, is_signed),
+            false => self.clamp(value, bounds, is_signed),
+        };
         let value = self.e.convert(value, lane, true);
         Position::of(self.e, value)
     }
@@ -256,6 +260,21 @@ impl NestEmitter<'_> {
         let [low, high] = [bounds.low, bounds.high].map(|bound| self.int_like(value, bound));
         let value = self.e.min_int(value, high, is_signed);
         if is_signed { self.e.max_int(value, low, true) } else { value }
+    }
+
+    /// [`Self::clamp`] for a scalar and bounds from zero. An index is nearly always in range, and then
+    /// costs one predicted branch, which the load does not wait for.
+    fn clamp_rarely(&mut self, value: Value, bounds: Bounds, is_signed: bool) -> Value {
+        let [zero, high] = [0, bounds.high].map(|bound| self.int_like(value, bound));
+        let name = if is_signed { "clamp_signed" } else { "clamp_unsigned" };
+        self.e.pure_region(name, &[value, high], |e| {
+            let is_outside = e.compare_int(IntCondition::Above, value, high);
+            e.begin_rare_if(is_outside);
+            let is_negative = e.compare_int(IntCondition::Lt, value, zero);
+            let end = if is_signed { e.select(is_negative, zero, high) } else { high };
+            e.begin_else(&[end]);
+            e.end_if(&[value]).into()
+        })[0]
     }
 
     /// Where all of the indices are at least zero. A uniform outcome is a scalar mask.
@@ -443,6 +462,12 @@ impl NestEmitter<'_> {
                     self.store(outputs, &offset, values, Some(mask), point);
                 }
                 Outcome::Where(mask) => {
+                    // Nothing is hoisted out of a branch, so the addresses are made before it.
+                    for (output, &id) in outputs.iter().zip(&nest.values) {
+                        if let Operand::Memory { pointer, .. } = *output {
+                            offset.add_scalars(self.e, pointer, nest[id].ty.byte_size() as i64);
+                        }
+                    }
                     self.e.begin_if(mask);
                     self.store(outputs, &offset, values, None, point);
                     self.e.begin_else(&[]);

@@ -11,6 +11,7 @@ mod tiling;
 mod transpose;
 
 pub(super) use held::Held;
+pub(super) use prefetch::NextTile;
 pub(super) use tiling::Tiling;
 
 use std::ops::Range;
@@ -49,6 +50,8 @@ pub(super) struct Settings<'m> {
     pub(super) contracts: bool,
     /// The address of a byte that ends every loop once it is set.
     pub(super) cancellation_flag: Option<Value>,
+    /// What to prefetch beside each store.
+    pub(super) next_tiles: &'m [NextTile],
 }
 
 /// The rows that one call of a kernel covers.
@@ -124,6 +127,7 @@ struct NestEmitter<'n> {
     machine: &'n Machine,
     contracts: bool,
     cancellation_flag: Option<Value>,
+    next_tiles: &'n [NextTile],
     nest: &'n Nest,
     inputs: &'n [Operand],
     dependence: PerNode<Variables>,
@@ -141,7 +145,7 @@ struct NestEmitter<'n> {
 impl<'n> NestEmitter<'n> {
     fn new(
         e: &'n mut Emitter,
-        Settings { module, machine, contracts, cancellation_flag }: Settings<'n>,
+        Settings { module, machine, contracts, cancellation_flag, next_tiles }: Settings<'n>,
         nest: &'n Nest,
         inputs: &'n [Operand],
         tiling: Option<&'n Tiling>,
@@ -152,6 +156,7 @@ impl<'n> NestEmitter<'n> {
             machine,
             contracts,
             cancellation_flag,
+            next_tiles,
             nest,
             inputs,
             dependence: nest.dependence(),
@@ -297,6 +302,7 @@ impl<'n> NestEmitter<'n> {
                 self.prefetch_next_columns(&mut points, outputs);
                 self.transposed_loads(&mut points);
             }
+            self.prefetch_next_tiles(&mut points);
             self.long_reductions(&mut points);
             return self.store_batch(&mut points, outputs);
         };

@@ -1,7 +1,8 @@
-//! Prefetches for reductions and transpositions, which walk down the rows of an array.
+//! Prefetches: for reductions and transpositions, which walk down the rows of an array, and of a group's next tile.
 
 use super::point::{Point, Position};
 use super::{NestEmitter, Operand};
+use crate::native::Value;
 use crate::plan::kernel::{Index, NodeId, Operation, Source};
 
 const LINE_BYTES: i64 = 64;
@@ -16,7 +17,37 @@ const DISTANCE_BYTES: i64 = 256;
 const NARROW_BYTES: i64 = 32;
 const DISTANCE_ROWS: i64 = 4;
 
+/// An array of the size of the nest's output, and the bytes of a tile of it.
+#[derive(Clone, Copy)]
+pub(crate) struct NextTile {
+    pub(crate) pointer: Value,
+    pub(crate) distance: i64,
+}
+
 impl NestEmitter<'_> {
+    /// While the nest computes one tile of a group, has the same part of the next one fetched.
+    pub(super) fn prefetch_next_tiles(&mut self, points: &mut [Point]) {
+        let nest = self.nest;
+        for next in self.next_tiles {
+            let size = nest[nest.values[0]].ty.byte_size() as i64;
+            for point in points.iter_mut() {
+                let position = self.position(&nest.offset, point);
+                let base = position.add_scalars(self.e, next.pointer, size);
+                for lane in 0..point.active {
+                    let offset = position.in_lane(lane).wrapping_mul(size);
+                    if offset % LINE_BYTES == 0 {
+                        self.e.prefetch(base, offset.wrapping_add(next.distance));
+                    }
+                }
+            }
+        }
+    }
+
+    fn prefetch_at(&mut self, pointer: Value, position: &Position, size: i64, distance: i64) {
+        let base = position.add_scalars(self.e, pointer, size);
+        self.e.prefetch(base, position.constants[0].wrapping_mul(size).wrapping_add(distance));
+    }
+
     /// Prefetches for a load of consecutive elements of `size` bytes, at `index`, which is `position` here.
     pub(super) fn prefetch(
         &mut self,
@@ -28,16 +59,14 @@ impl NestEmitter<'_> {
     ) {
         let Source::Input(input) = *source else { return };
         let Operand::Memory { pointer, .. } = self.inputs[input] else { return };
-        let first = position.constants[0].wrapping_mul(size);
         let is_consecutive =
             position.vector.is_none() && position.in_lane(1).wrapping_sub(position.in_lane(0)) == 1;
         let vector_bytes = point.lanes as i64 * size;
         if is_consecutive
-            && first.rem_euclid(LINE_BYTES) < vector_bytes
+            && position.constants[0].wrapping_mul(size).rem_euclid(LINE_BYTES) < vector_bytes
             && let Some(distance) = self.prefetch_distance(index, size, vector_bytes)
         {
-            let base = position.add_scalars(self.e, pointer, size);
-            self.e.prefetch(base, first.wrapping_add(distance));
+            self.prefetch_at(pointer, position, size, distance);
         }
     }
 
@@ -61,9 +90,7 @@ impl NestEmitter<'_> {
             {
                 for point in points.iter_mut() {
                     let position = self.position(index, point);
-                    let base = position.add_scalars(self.e, pointer, size);
-                    let first = position.constants[0].wrapping_mul(size);
-                    self.e.prefetch(base, first.wrapping_add(2 * LINE_BYTES));
+                    self.prefetch_at(pointer, &position, size, 2 * LINE_BYTES);
                 }
             }
         }

@@ -36,6 +36,9 @@ use crate::shape::ElementType;
 /// The most vectors after which the lanes of several short loops repeat their pattern.
 const LONGEST_PERIOD: usize = 8;
 
+/// The additions that take as long, one after another, as a load at indices that come from data.
+const GATHER_DEPTH: usize = 16;
+
 /// The single elements that one iteration scatters, if the nest has at most `SHORT_SCATTER` nodes.
 const SCATTER_BATCH: usize = 4;
 const SHORT_SCATTER: usize = 24;
@@ -477,6 +480,13 @@ impl<'n> CostModel<'n> {
             if let Operation::Elementwise { operands, .. } = &node.operation {
                 let deepest = operands.iter().map(|&operand| depths[operand]).max();
                 depths[id] = deepest.unwrap_or(0) + node.cost();
+            } else if let Operation::Load { offset, .. } = &node.operation
+                && offset.nodes().any(|id| {
+                    matches!(self.nest[id].operation, Operation::ClampedElement(_))
+                        && self.dependence[id] != 0
+                })
+            {
+                depths[id] = GATHER_DEPTH;
             }
         }
         match depths.values().max() {

@@ -122,6 +122,7 @@ impl Emitter {
         match (self.known_int(a), self.known_int(b)) {
             (Some(x), Some(y)) => self.mask(a.lanes(), condition.holds(x, y)),
             _ if a == b => self.mask(a.lanes(), condition.holds(0, 0)),
+            _ if let Some(outcome) = self.decided(condition, a, b) => self.mask(1, outcome),
             (Some(_), None) => self.compare_by_code(condition.code().swap_args(), b, a),
             _ => self.compare_by_code(condition.code(), a, b),
         }
@@ -270,6 +271,11 @@ impl Emitter {
 
     fn extreme(&mut self, opcode: Opcode, wins: IntCondition, a: Value, b: Value) -> Value {
         let (a, b) = self.commuted(a, b);
+        for (loser, winner) in [(a, b), (b, a)] {
+            if self.decided(wins, loser, winner) == Some(false) {
+                return winner;
+            }
+        }
         if self.has_full_vector_ops(a) && self.known_int(a).is_none() {
             return self.binary(opcode, a, b);
         }

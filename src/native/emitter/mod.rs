@@ -18,6 +18,7 @@ mod logic;
 mod neon;
 mod notes;
 mod packed;
+mod ranges;
 mod region;
 mod store;
 mod sweep;
@@ -69,6 +70,7 @@ pub(crate) struct Emitter {
     numbers: FxHashMap<Key, ir::Value>,
     regions: FxHashMap<(&'static str, region::Values), region::Values>,
     notes: FxHashMap<(Value, Form), (u32, Value)>,
+    ranges: FxHashMap<ir::Value, [i32; 2]>,
     /// The block after which the next one is laid out.
     last_block: Block,
     /// The function's body, then each open loop or branch.
@@ -138,6 +140,7 @@ impl Emitter {
             numbers: FxHashMap::with_capacity_and_hasher(100, Default::default()),
             regions: FxHashMap::default(),
             notes: FxHashMap::default(),
+            ranges: FxHashMap::default(),
             last_block: entry,
             levels: vec![Level::body(entry)],
             scopes: vec![Scope::Open { depth: 0 }],

@@ -60,6 +60,18 @@ impl Emitter {
         }
     }
 
+    /// Stores a whole vector at an address that is aligned for it, in a wide function. Other threads
+    /// may see it only after [`Self::fence_stores`].
+    pub(crate) fn store_past_caches(&mut self, address: Value, value: Value) {
+        let call = self.reserved_call(Reserved::StreamingStore, &[address.raw, value.raw], None);
+        self.ordered(call, types::INVALID);
+    }
+
+    pub(crate) fn fence_stores(&mut self) {
+        let call = self.reserved_call(Reserved::StoreFence, &[], None);
+        self.ordered(call, types::INVALID);
+    }
+
     /// Stores a lane of the first value at each offset, and that of the second right after it.
     pub(crate) fn store_pairs(
         &mut self,

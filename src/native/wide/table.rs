@@ -43,6 +43,7 @@ families! { 16:
         VEX_Vmovapd_xmm_xmmm128 EVEX_Vmovapd_xmm_k1z_xmmm128 0;
     LOAD = VEX_Vmovups_xmm_xmmm128 EVEX_Vmovups_xmm_k1z_xmmm128 0;
     STORE = VEX_Vmovups_xmmm128_xmm EVEX_Vmovups_xmmm128_k1z_xmm 0;
+    STREAMING_STORE = VEX_Vmovntps_m128_xmm EVEX_Vmovntps_m128_xmm 0;
     LOAD_FLOAT =
         VEX_Vmovss_xmm_m32 EVEX_Vmovss_xmm_k1z_m32 0,
         VEX_Vmovsd_xmm_m64 EVEX_Vmovsd_xmm_k1z_m64 0;

@@ -3,12 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::imports::{Import, Slots, read_all};
-use super::ranges::type_range;
 use super::{hoisting, rotation};
 use crate::context::Thresholds;
-use crate::hlo::{
-    BinaryOp, Computation, ComputationId, Direction, Instruction, InstructionId as Id, Op,
-};
+use crate::hlo::{Computation, ComputationId, Instruction, InstructionId as Id, Op};
+use crate::passes::counting::{Counting, increment, integer_constant};
 use crate::passes::rewriter::Rewriter;
 
 /// Leaves depth for the rules that simplify what is inside.
@@ -169,19 +167,6 @@ impl Step {
     }
 }
 
-fn integer_constant(computation: &Computation, id: Id) -> Option<i128> {
-    computation[id].as_constant().filter(|value| value.dims().is_empty())?.integer_at(0)
-}
-
-/// The constant that each trip adds to a slot.
-fn increment(body: &Computation, slot: usize) -> Option<i128> {
-    let next = &body[result_at(body, slot)];
-    let (Op::Binary(BinaryOp::Add), &[counter, step]) = (&next.op, &next.operands[..]) else {
-        return None;
-    };
-    integer_constant(body, step).filter(|_| parameter_slot(body, counter) == Some(slot))
-}
-
 /// The number of trips of a loop that counts from one constant to another without wrapping.
 fn trip_count(
     r: &Rewriter<'_>,
@@ -196,25 +181,7 @@ fn trip_count(
     if integer_constant(condition, condition.root) == Some(0) {
         return Some(0);
     }
-    let test = &condition[condition.root];
-    let Op::Compare { direction, .. } = test.op else { return None };
-    let slot = parameter_slot(condition, test.operands[0])?;
-    let ty = r.element_type(initial[slot]);
-    let (start, step) = (r.uniform_integer(initial[slot])?, increment(body, slot)?);
-    let bound = integer_constant(condition, test.operands[1]).filter(|_| ty.is_integer())?;
-    let (distance, speed) = match direction {
-        Direction::Lt => (bound - start, step),
-        Direction::Le => (bound - start + 1, step),
-        Direction::Gt => (start - bound, -step),
-        Direction::Ge => (start - bound + 1, -step),
-        Direction::Eq | Direction::Ne => return None,
-    };
-    if distance <= 0 {
-        return Some(0);
-    }
-    let trips = (speed > 0).then(|| (distance + speed - 1) / speed)?;
-    let (least, greatest) = type_range(ty);
-    usize::try_from(trips).ok().filter(|_| (least..=greatest).contains(&(start + trips * step)))
+    Some(Counting::of(condition, body, |slot| r.uniform_integer(initial[slot]))?.trips)
 }
 
 fn is_worth_unrolling(body: &Computation, trips: usize, thresholds: &Thresholds) -> bool {

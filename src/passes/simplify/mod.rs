@@ -22,6 +22,7 @@ mod slices;
 mod sparse_results;
 
 pub(super) use loops::{parameter_slot, passes_through};
+pub(super) use ranges::type_range;
 use std::cell::{Cell, RefCell};
 use std::hash::{Hash, Hasher};
 

@@ -9,7 +9,7 @@ use crate::shape::ElementType;
 const FUEL: u32 = 40;
 
 /// The least and the greatest value of an integer type or `pred`.
-pub(super) fn type_range(ty: ElementType) -> (i128, i128) {
+pub(in crate::passes) fn type_range(ty: ElementType) -> (i128, i128) {
     match ty {
         ElementType::Pred => (0, 1),
         _ if ty.is_signed_integer() => (-1 << (ty.bits() - 1), (1 << (ty.bits() - 1)) - 1),

@@ -46,15 +46,36 @@ impl Builder<'_> {
     /// Long rows times a few vectors.
     pub fn thin_product(&mut self) -> Option<Value> {
         let (ty, terms) =
-            (self.choose.pick(&[F32, Bf16, F64, S32, S8]), self.choose.between(126, 200));
+            (self.choose.pick(&[F32, Bf16, F64, S32, S8]), self.choose.between(126, 300));
         let (mut counts, contracted) =
-            ([self.choose.size(70), self.choose.between(1, 5)], self.choose.below(2));
+            ([self.choose.size(70), self.choose.size(13)], self.choose.below(2));
         counts.rotate_left(self.choose.below(2));
         self.at_size(5000, |this| {
             let (x, mut dims) = (this.operand(ty, &[counts[0], terms]), [counts[1]; 2]);
             dims[contracted] = terms;
             let matrix = this.second_factor(ty, &dims);
             Some(this.projected(&x, &matrix, contracted))
+        })
+    }
+
+    /// Many long columns, side by side.
+    pub fn stacked_columns(&mut self) -> Option<Value> {
+        let (ty, rows) = (self.choose.pick(&[F32, F64, S32, S8]), self.choose.between(900, 3000));
+        self.at_size(rows, |this| {
+            let mut columns = Vec::new();
+            for _ in 0..this.choose.between(5, 12) {
+                let width = this.choose.pick(&[1, 1, 1, 2, 3]);
+                columns.push(this.operand(ty, &[rows, width]));
+            }
+            let dims = [rows, columns.iter().map(|column| column.dims[1]).sum()];
+            let trust =
+                columns.iter().fold(columns[0].trust, |trust, column| trust.or(column.trust));
+            Some(this.op(
+                (ty, &dims[..], trust),
+                "concatenate",
+                &Vec::from_iter(&columns),
+                "dimensions={1}",
+            ))
         })
     }
 

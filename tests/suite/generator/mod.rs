@@ -107,7 +107,7 @@ const STEPS: [(usize, Step); 47] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 18] = [
+const MOTIFS: [(usize, Step); 19] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
     (25, |b| b.deep_chain()),
@@ -123,7 +123,8 @@ const MOTIFS: [(usize, Step); 18] = [
     (8, |b| b.first_extreme()),
     (4, |b| b.wide_transpose()),
     (3, |b| b.stencil()),
-    (3, |b| b.thin_product()),
+    (4, |b| b.thin_product()),
+    (3, |b| b.stacked_columns()),
     (3, |b| b.long_reduction()),
     (2, |b| b.tall_layers()),
 ];

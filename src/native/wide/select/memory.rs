@@ -52,6 +52,12 @@ impl Selector<'_> {
         }
     }
 
+    pub(super) fn streaming_store(&mut self, base: Value, value: Value) {
+        let value = self.register(value);
+        let args = [Arg::Memory(self.address(base, 0)), Arg::Read(value)];
+        self.emit_sized(table::STREAMING_STORE, value.bytes.into(), &args);
+    }
+
     pub(super) fn masked_load(&mut self, element_bytes: u8, base: Value, mask: Value) {
         let result = self.result();
         let predicate = Arg::Predicate { mask: self.register(mask).vreg, zeroes_others: true };

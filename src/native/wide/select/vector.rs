@@ -61,6 +61,10 @@ impl Selector<'_> {
     }
 
     pub(super) fn reserved(&mut self, reserved: Reserved) -> Option<()> {
+        if reserved == Reserved::StoreFence {
+            self.emit(iced_x86::Code::Sfence, &[]);
+            return Some(());
+        }
         let ty = self.type_of(self.operands()[0]);
         let byte = |immediate| Some(Arg::Byte(immediate));
         match (reserved, self.operands()) {
@@ -119,6 +123,7 @@ impl Selector<'_> {
             (Reserved::HalfToSingle, &[a]) => self.widening(table::HALF_TO_SINGLE, a, 2),
             (Reserved::SingleToHalf, &[a]) => self.narrowing(table::SINGLE_TO_HALF, a, byte(0)),
             (Reserved::Prefetch(offset), &[base]) => self.prefetch(base, offset),
+            (Reserved::StreamingStore, &[base, value]) => self.streaming_store(base, value),
             (Reserved::RareCall, &[callee, argument]) => {
                 let args = [(callee, RAX), (argument, PARAMETERS[0])].map(|(value, register)| {
                     Arg::Implicit(Operand::reg_fixed_use(self.register(value).vreg, register))

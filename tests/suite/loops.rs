@@ -1,0 +1,79 @@
+//! What the compiler knows of a loop's counter, and where it keeps a loop's short arrays.
+
+use hlojit::Stage;
+
+use crate::forms::{CLOSE, check};
+use crate::plans::{loop_over, stage};
+use crate::support::Slack;
+
+/// A loop that moves each element of 40 to the mirrored place, while `i` goes from `start` to `bound`.
+fn mirroring_loop(ty: &str, [start, step, bound]: [i64; 3], direction: &str) -> String {
+    let state = format!("({ty}[], f32[40], f32[40])");
+    format!(
+        "more {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            ROOT more = compare(i, {ty}[] constant({bound})), direction={direction}
+        }}
+        step {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            from = get-tuple-element(state), index=1
+            to = get-tuple-element(state), index=2
+            one = f32[1] dynamic-slice(from, i), dynamic_slice_sizes={{1}}
+            next = dynamic-update-slice(to, one, subtract({ty}[] constant(39), i))
+            ROOT new = tuple(add(i, {ty}[] constant({step})), from, next)
+        }}
+        ENTRY main {{
+            start = tuple({ty}[] constant({start}), f32[40] parameter(0), f32[40] parameter(1))
+            ROOT end = while(start), condition=more, body=step
+        }}"
+    )
+}
+
+#[test]
+fn a_counter_that_stays_in_range_is_not_clamped() {
+    for (ty, range, direction) in [("s32", [0, 1, 40], "LT"), ("s64", [39, -1, 0], "GE")] {
+        let text = mirroring_loop(ty, range, direction);
+        let code = stage(&text, Stage::Clif);
+        assert!(!code.contains("smin") && !code.contains("smax"), "{code}");
+        check(&text, Slack::None);
+    }
+}
+
+#[test]
+fn a_counter_that_leaves_the_array_is_clamped() {
+    let near_the_sign = [(1 << 31) - 10, 1, (1 << 31) + 10];
+    let loops = [
+        ("s32", [0, 1, 40], "LE"),
+        ("s32", [-1, 1, 40], "LT"),
+        ("s64", [0, 3, 43], "LT"),
+        ("s64", [40, -1, 0], "GT"),
+        ("s64", [39, -1, -2], "GT"),
+        ("s8", [-120, 1, 127], "LT"),
+        ("u8", [0, 1, 200], "LT"),
+        ("u32", [0, 1, 45], "LT"),
+        ("u64", [0, 1, 45], "LT"),
+        ("u32", near_the_sign, "LT"),
+        ("s64", near_the_sign, "LT"),
+        ("s32", [5, 1, 5], "LT"),
+    ];
+    for (ty, range, direction) in loops {
+        check(&mirroring_loop(ty, range, direction), Slack::None);
+    }
+}
+
+#[test]
+fn short_state_is_in_vectors_unless_it_is_assembled_from_scalars() {
+    let whole = "next = add(x, multiply(x, tanh(x)))";
+    let by_parts = "head = f32[1] slice(x), slice={[11:12]}
+                    rest = f32[11] slice(x), slice={[0:11]}
+                    shifted = concatenate(negate(head), rest), dimensions={0}
+                    next = subtract(shifted, x)";
+    for (body, is_in_vectors) in [(whole, true), (by_parts, false)] {
+        let text = loop_over("f32[12]", 20, body);
+        let plan = stage(&text, Stage::Plan);
+        assert_eq!(plan.contains("  kernel"), is_in_vectors, "{plan}");
+        check(&text, CLOSE);
+    }
+}
