@@ -288,10 +288,8 @@ impl<'a> Execution<'a> {
         }
 
         let streams_rows = self.streams_rows();
-        let group_rows = kernels.matrix_unit.map_or(GROUP_ROWS, |unit| unit.rows);
-        for first_row in piece.rows.clone().step_by(group_rows) {
-            let rows = first_row..piece.rows.end.min(first_row + group_rows);
-            let count = rows.len();
+        for rows in self.groups(piece.rows.clone()) {
+            let (first_row, count) = (rows.start, rows.len());
             let [a_rows, c_rows] = buffers.rows.of(&plan.rows, [A, C], rows);
             let (mut a, mut a_rows, mut a_steps) = (a, a_rows, a_terms);
             if let Some(packing) = plan.a.packing {
@@ -391,6 +389,23 @@ impl<'a> Execution<'a> {
             }
         }
         true
+    }
+
+    /// Cuts rows into groups. One or two rows would wait for their own sums, so they take a tile from the group before.
+    fn groups(&self, mut rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let unit = self.plan.kernels.matrix_unit;
+        std::iter::from_fn(move || {
+            let count = match unit {
+                Some(unit) => unit.rows,
+                None if (GROUP_ROWS + 1..=GROUP_ROWS + 2).contains(&rows.len()) => {
+                    GROUP_ROWS - TILE_ROWS
+                }
+                None => GROUP_ROWS,
+            };
+            let group = rows.start..rows.end.min(rows.start + count);
+            rows.start = group.end;
+            (!group.is_empty()).then_some(group)
+        })
     }
 
     fn note_exponent(&self, array: usize, exponent: u8) {

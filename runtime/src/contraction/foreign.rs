@@ -40,6 +40,7 @@ const fn shaped(lanes: usize, lane_bytes: usize, vectors: usize, terms_per_lane:
         terms_per_lane,
         multiply: MULTIPLY.split_at(vectors).0,
         packers: &PACKERS,
+        pack_rows: None,
         scatter: |_, _, _, _, _| never(),
         store_transposed: Some(|_, _, _, _| never()),
         accumulate: |_, _, _| never(),

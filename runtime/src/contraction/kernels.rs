@@ -23,6 +23,8 @@ pub(super) struct Kernels {
     /// Indexed by a panel's vectors less one, then by the microkernel's mode.
     pub multiply: &'static [[Multiply; 3]],
     pub packers: &'static [(Scalar, Pack)],
+    /// Packs `A`, if that is in a form of its own.
+    pub pack_rows: Option<Pack>,
     pub scatter: unsafe fn(*const u8, usize, *mut u8, &[isize], bool),
     pub store_transposed: Option<StoreTransposed>,
     pub accumulate: unsafe fn(*const u8, *mut u8, usize),
@@ -38,8 +40,6 @@ pub(super) struct MatrixUnit {
     pub rows: usize,
     /// The steps of the sum that it takes at once.
     pub steps: usize,
-    /// Packs `A`, in an order of the unit's own.
-    pub pack_rows: Pack,
     /// The kernels may be called only by the work that is given to this.
     pub configured: unsafe fn(&mut dyn FnMut()),
 }
@@ -168,7 +168,7 @@ macro_rules! entry_points {
             use $crate::contraction::output;
             use $crate::contraction::pack::{self, Block};
             use $crate::contraction::inner_products::{self, Tile};
-            use $crate::contraction::vector::{Arithmetic, Number, Source};
+            use $crate::contraction::vector::{Arithmetic, Number, Packed, Source};
 
             $(#[target_feature(enable = $features)])?
             pub unsafe fn multiply<A: Arithmetic, const VECTORS: usize, const MODE: usize>(
@@ -199,7 +199,7 @@ macro_rules! entry_points {
             }
 
             $(#[target_feature(enable = $features)])?
-            pub unsafe fn pack<A: Arithmetic, S: Source<A::Vector>>(block: &Block) -> u8 {
+            pub unsafe fn pack<A: Packed, S: Source<A::Vector>>(block: &Block) -> u8 {
                 // SAFETY: the caller's promise.
                 unsafe { pack::pack::<A, S>(block) }
             }
@@ -226,6 +226,7 @@ macro_rules! kernels {
                     $module::multiply::<$arithmetic, $vectors, LANEWISE>,
                 ]),*],
                 packers: &[$((Scalar::$scalar, $module::pack::<$arithmetic, $source>)),*],
+                pack_rows: None,
                 scatter: $crate::contraction::kernels::scatter::<$sum>,
                 store_transposed: Some($module::store_transposed::<$arithmetic>),
                 accumulate: $crate::contraction::kernels::accumulate::<$sum>,

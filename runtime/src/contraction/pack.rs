@@ -117,7 +117,7 @@ unsafe fn copy<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector {
                             *vector = load::<_, S>(piece.source.wrapping_offset(term), piece.count);
                         }
                     }
-                    let value = A::join(group);
+                    let value = A::biased(A::join(group));
                     seen = A::watch(seen, value);
                     let to = piece.target.add(row * row_bytes);
                     if piece.starts_vector {
@@ -148,7 +148,23 @@ unsafe fn transpose<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector
                 let target = block.first_row::<A::Vector>(group * side);
                 let next_lanes =
                     block.lanes.get((group + 1) * side..(group + 2) * side).unwrap_or(&[]);
-                for term in (run_start..run_start + run).step_by(side) {
+                // Terms that share a lane may lie in memory as they do there, and are then moved as one.
+                let is_joined =
+                    A::TERMS > 1 && A::TERMS * size_of::<S>() * side == A::Vector::BYTES;
+                let joined = if is_joined { run - run % (side * A::TERMS) } else { 0 };
+                for term in (run_start..run_start + joined).step_by(side * A::TERMS) {
+                    let source = block.source.wrapping_offset(block.terms[term]);
+                    let mut square = [A::Vector::zero(); MAX_LANES];
+                    for lane in 0..A::Vector::LANES {
+                        square[lane] = A::Vector::load(source.wrapping_offset(sources[lane]));
+                    }
+                    transpose_square(&mut square);
+                    for (row, &value) in square[..A::Vector::LANES].iter().enumerate() {
+                        seen = A::watch(seen, value);
+                        A::biased(value).store(target.add((term / A::TERMS + row) * row_bytes));
+                    }
+                }
+                for term in (run_start + joined..run_start + run).step_by(side) {
                     let count = side.min(run_start + run - term);
                     let source = block.source.wrapping_offset(block.terms[term]);
                     if (term * size_of::<S>()).is_multiple_of(CACHE_LINE) {
@@ -171,7 +187,7 @@ unsafe fn transpose<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector
                             let mut group = [A::Vector::zero(); MAX_LANE_TERMS];
                             group[..A::TERMS]
                                 .copy_from_slice(&square[row * A::TERMS..][..A::TERMS]);
-                            let value = A::join(group);
+                            let value = A::biased(A::join(group));
                             seen = A::watch(seen, value);
                             value.store(target.add((term / A::TERMS + row) * row_bytes));
                         }
@@ -202,7 +218,7 @@ unsafe fn gather<A: Packed, S: Source<A::Vector>>(block: &Block) -> A::Vector {
                     }
                     *vector = S::load(staged.as_ptr().cast());
                 }
-                let value = A::join(group);
+                let value = A::biased(A::join(group));
                 seen = A::watch(seen, value);
                 value.store(target.add(row * row_bytes));
             }

@@ -123,9 +123,7 @@ impl Plan {
             })
         };
         let (mut a, b) = (operand(A)?, operand(B)?);
-        if let Some(unit) = kernels.matrix_unit {
-            a.pack = unit.pack_rows;
-        }
+        a.pack = kernels.pack_rows.unwrap_or(a.pack);
         if lanewise && (complex || a.element_bytes != kernels.lane_bytes) {
             return None;
         }
@@ -209,7 +207,7 @@ impl Plan {
     /// Whether it is the rows that are adjacent in `C`, as the pixels of an image with its channels first are.
     pub fn stores_transposed(&self) -> bool {
         let Kernels { lanes, lane_bytes, store_transposed, .. } = *self.kernels;
-        store_transposed.is_some() && 2 * self.rows.run(C, lane_bytes) >= lanes
+        store_transposed.is_some() && self.rows.run(C, lane_bytes) >= (lanes / 2).max(2)
     }
 
     /// Whether the columns are so far apart in `C` that tiles cannot be stored as they are.
@@ -292,7 +290,7 @@ impl Plan {
         };
         let stores_of_a_row = match self.scatters() {
             false => 2.0 * vectors,
-            true if self.stores_transposed() => 14.0 * vectors,
+            true if self.stores_transposed() => f64::from(2 + 3 * lanes.ilog2()) * vectors,
             true => 3.0 * columns as f64,
         };
         let stores = rows as f64 * stores_of_a_row;

@@ -84,7 +84,7 @@ impl Space {
         array: usize,
         base: isize,
         start: usize,
-        mut table: &mut [isize],
+        table: &mut [isize],
     ) {
         let Some(outer) = self.outer.get(depth) else {
             return fill_evenly(
@@ -94,12 +94,17 @@ impl Space {
             );
         };
         let inner_size = size / outer.size;
-        let mut base = base + (start / inner_size) as isize * outer.strides[array];
-        let mut start = start % inner_size;
-        while !table.is_empty() {
-            let (part, rest) = table.split_at_mut(table.len().min(inner_size - start));
-            self.fill_from(depth + 1, inner_size, array, base, start, part);
-            (table, start, base) = (rest, 0, base.wrapping_add(outer.strides[array]));
+        let (stride, within) = (outer.strides[array], start % inner_size);
+        let base = base + (start / inner_size) as isize * stride;
+        let period = table.len().min(inner_size);
+        let (first, second) = table[..period].split_at_mut(period.min(inner_size - within));
+        self.fill_from(depth + 1, inner_size, array, base, within, first);
+        if !second.is_empty() {
+            self.fill_from(depth + 1, inner_size, array, base.wrapping_add(stride), 0, second);
+        }
+        // The inner loops then repeat, a step of this one further on.
+        for index in period..table.len() {
+            table[index] = table[index - period].wrapping_add(stride);
         }
     }
 }

@@ -72,7 +72,7 @@ pub(super) trait Arithmetic: Packed {
         unsafe { Self::mul_add(a, b, sum) }
     }
 
-    /// If [`Self::factor`] adds a bias to the terms of `A`, takes what a term of `B` owes to that from `sum`.
+    /// If `A` is [biased](Packed::biased), takes what a term of `B` owes to that from `sum`.
     #[inline(always)]
     unsafe fn remove_bias(sum: Self::Vector, _b: Self::Vector) -> Self::Vector {
         sum
@@ -89,6 +89,12 @@ pub(super) trait Packed {
     #[inline(always)]
     unsafe fn join(terms: [Self::Vector; MAX_LANE_TERMS]) -> Self::Vector {
         terms[0]
+    }
+
+    /// Joined terms as they are stored, which for some instructions is with a bias.
+    #[inline(always)]
+    unsafe fn biased(joined: Self::Vector) -> Self::Vector {
+        joined
     }
 
     /// Notes the smallest magnitude in `packed`, if products flush denormals. `seen` starts as zero.

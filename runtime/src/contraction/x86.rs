@@ -176,9 +176,21 @@ impl Packed for ByteQuads {
     }
 }
 
+/// [`ByteQuads`] with the top bit of each flipped.
+struct FlippedQuads;
+
+impl Packed for FlippedQuads {
+    type Vector = __m512;
+    const TERMS: usize = 4;
+    methods! {
+        fn join(terms: [__m512; MAX_LANE_TERMS]) -> __m512 = ByteQuads::join(terms);
+        fn biased(joined: __m512) -> __m512 = _mm512_xor_ps(joined, _mm512_castsi512_ps(_mm512_set1_epi8(i8::MIN)));
+    }
+}
+
 /// Products of [`ByteQuads`] of one signedness, summed in 32 bits.
 ///
-/// The instruction multiplies unsigned bytes by signed ones. Flipping the top bit of a term of `A` gives it the
+/// The instruction multiplies unsigned bytes by signed ones. Packing `A` as [`FlippedQuads`] gives it the
 /// other signedness, and a bias of 128 or -128. That times the sum of a column of `B` is taken off beforehand.
 struct BiasedQuads<const SIGNED: bool>;
 
@@ -196,10 +208,8 @@ impl<const SIGNED: bool> Arithmetic for BiasedQuads<SIGNED> {
             let (unsigned, signed) = (_mm512_castps_si512(unsigned), _mm512_castps_si512(signed));
             _mm512_castsi512_ps(_mm512_dpbusd_epi32(_mm512_castps_si512(sum), unsigned, signed))
         };
-        fn factor(from: *const u8) -> __m512 =
-            _mm512_xor_ps(__m512::splat(from), _mm512_castsi512_ps(_mm512_set1_epi8(i8::MIN)));
         fn remove_bias(sum: __m512, b: __m512) -> __m512 = {
-            let owed = Self::mul_add(Self::factor([0; 4].as_ptr()), b, __m512::zero());
+            let owed = Self::mul_add(FlippedQuads::biased(__m512::zero()), b, __m512::zero());
             _mm512_castsi512_ps(_mm512_sub_epi32(_mm512_castps_si512(sum), _mm512_castps_si512(owed)))
         };
     }
@@ -305,10 +315,18 @@ pub(super) fn narrow_kernels(
             kernels!(avx512_bf16, Bf16Pairs, f32, [1 2 3 4], BF16: bf16)
         }
         (Avx512, [S8, S8]) if extensions.integer_products => {
-            kernels!(avx512_vnni, BiasedQuads<true>, Wrapping<i32>, [1 2 3 4], S8: u8)
+            &const {
+                with_flipped_rows(
+                    kernels!(avx512_vnni, BiasedQuads<true>, Wrapping<i32>, [1 2 3 4], S8: u8),
+                )
+            }
         }
         (Avx512, [U8, U8]) if extensions.integer_products => {
-            kernels!(avx512_vnni, BiasedQuads<false>, Wrapping<i32>, [1 2 3 4], U8: u8)
+            &const {
+                with_flipped_rows(
+                    kernels!(avx512_vnni, BiasedQuads<false>, Wrapping<i32>, [1 2 3 4], U8: u8),
+                )
+            }
         }
         (Avx512, [S8 | U8, S8 | U8]) => {
             kernels!(avx512, ShortPairs<__m512>, Wrapping<i32>, [1 2 3 4], S8: i8, U8: u8)
@@ -318,4 +336,8 @@ pub(super) fn narrow_kernels(
         }
         _ => return None,
     })
+}
+
+const fn with_flipped_rows(kernels: &Kernels) -> Kernels {
+    Kernels { pack_rows: Some(avx512_vnni::pack::<FlippedQuads, u8>), ..*kernels }
 }

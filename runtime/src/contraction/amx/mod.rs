@@ -68,16 +68,12 @@ fn kernels_of<T: Operand>() -> &'static Kernels {
             terms_per_lane: T::Packed::TERMS,
             multiply: &[[multiply::<T, 1>; 3], [multiply::<T, 2>; 3]],
             packers: &[(T::SCALAR, pack_columns::<T::Packed, T::Bits>)],
+            pack_rows: Some(pack_rows::<T::Packed, T::Bits>),
             scatter: kernels::scatter::<T::Sum>,
             store_transposed: None,
             accumulate: kernels::accumulate::<T::Sum>,
             inner_products: None,
-            matrix_unit: Some(MatrixUnit {
-                rows: ROWS,
-                steps: SIDE,
-                pack_rows: pack_rows::<T::Packed, T::Bits>,
-                configured,
-            }),
+            matrix_unit: Some(MatrixUnit { rows: ROWS, steps: SIDE, configured }),
         }
     }
 }
