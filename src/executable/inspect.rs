@@ -84,7 +84,8 @@ fn describe_lowered(
     let options = &with_compiled(regions, options)?;
     let machine = options.machine(&module)?;
     let machine = jit::optimize(&mut module, &signature, &machine, options, None)?;
-    let lowered = Lowered::new(&module, &machine, options, &mut Stopwatch::start())?;
+    let on_one_thread = options.clone().with_threads(1);
+    let lowered = Lowered::new(&module, &machine, &on_one_thread, &mut Stopwatch::start())?;
     let own = match stage {
         Stage::Plan => Listing(&lowered.plan, &module).to_string(),
         Stage::Clif => lowered.program.ir_text(),

@@ -21,7 +21,7 @@ pub(super) fn compile(
 ) -> Result<Arc<dyn Executable>> {
     let machine = options.machine(&module)?;
     let lowered = lower(module, &mut common, &machine, options)?;
-    let (artifact, prepared) = lowered.compile(options.threads())?;
+    let (artifact, prepared) = lowered.compile()?;
     // SAFETY: the artifact has just been compiled, from this module.
     unsafe { native::load(common, artifact, Some(prepared), options) }
 }

@@ -1,5 +1,7 @@
 //! From Cranelift IR to machine code: a typed emitter, wide vectors, images and object files.
 
+mod backlog;
+mod compiler;
 mod emitter;
 mod function;
 mod link;

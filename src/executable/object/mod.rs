@@ -61,7 +61,7 @@ pub fn compile_object(
             arguments: inputs.iter().map(|i| (i.shape().byte_size(), i.aliased_output())).collect(),
             result_bytes: outputs.iter().map(|output| output.shape().byte_size()).collect(),
         };
-        let compiled = lowered.compile_object(name, &arrays, rng_skipped, options.threads())?;
+        let compiled = lowered.compile_object(name, &arrays, rng_skipped)?;
         Ok(ObjectFile {
             header: header::text(name, &common.signature, &machine, &compiled),
             needs_runtime: compiled.calls_routines,

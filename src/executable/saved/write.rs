@@ -70,8 +70,7 @@ fn compile_program(
     let mut common = describe(&module, signature, options)?;
     let rng_skipped = module.rng_seed.unwrap_or_default().skipped;
     let machine = options.machine(&module)?;
-    let (artifact, _) =
-        jit::lower(module, &mut common, &machine, options)?.compile(options.threads())?;
+    let (artifact, _) = jit::lower(module, &mut common, &machine, options)?.compile()?;
     Ok(SavedProgram {
         signature: StoredSignature::of(&common.signature),
         name: common.name,

@@ -48,7 +48,7 @@ impl Lowered {
         options: &CompileOptions,
         stopwatch: &mut Stopwatch,
     ) -> Result<Self> {
-        let mut program = Program::new(Target::new(machine)?);
+        let mut program = Program::new(Target::new(machine)?, options.threads());
         let mut routines = Routines::default();
         let mut select_routine =
             |computation: &Computation,
@@ -93,12 +93,12 @@ impl Lowered {
         Ok(Self { plan, program, machine, entry, routines, arena_bytes, guards, kernel_map })
     }
 
-    /// Generates machine code, on up to `threads` threads.
+    /// Generates machine code.
     ///
     /// Planning had to prepare each routine to learn its workspace. They are returned too, which
     /// spares a loader in this process from preparing them again.
-    pub(crate) fn compile(self, threads: usize) -> Result<(Artifact, Prepared)> {
-        let code = self.program.compile(threads)?;
+    pub(crate) fn compile(self) -> Result<(Artifact, Prepared)> {
+        let code = self.program.compile()?;
         let (routines, constants, prepared) = self.routines.finish(&code, &self.machine)?;
         let artifact = Artifact {
             triple: self.machine.triple.to_string(),

@@ -21,11 +21,10 @@ impl Lowered {
         name: &str,
         arrays: &CArrays,
         rng_skipped: u128,
-        threads: usize,
     ) -> Result<CompiledObject> {
         let calls_routines = !self.routines.described.is_empty();
         let exported = c_function::define(&mut self.program, self.entry, arrays, calls_routines);
-        let code = self.program.compile(threads)?;
+        let code = self.program.compile()?;
         let (routines, constants, _) = self.routines.finish(&code, &self.machine)?;
         let constant_bytes = constants.iter().map(|constant| constant.len()).collect();
         let description = encode(&LinkedProgram { routines, constant_bytes, rng_skipped });

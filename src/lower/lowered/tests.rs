@@ -31,9 +31,13 @@ const MODULE: &str = "HloModule references
     }";
 
 fn lowered(text: &str, machine: &Machine) -> Lowered {
+    lowered_on(1, text, machine)
+}
+
+fn lowered_on(threads: usize, text: &str, machine: &Machine) -> Lowered {
     let mut module = HloModule::parse(text).unwrap();
     let machine = &optimize(&mut module, &PassOptions::new(machine)).unwrap();
-    let options = CompileOptions::new().with_guard_pages(false);
+    let options = CompileOptions::new().with_guard_pages(false).with_threads(threads);
     Lowered::new(&module, machine, &options, &mut Stopwatch::start()).unwrap()
 }
 
@@ -51,7 +55,7 @@ fn two_processes_compile_the_same_bytes_for_another_machine() {
     let is_child = std::env::var_os(CHILD).is_some();
     let digests = other_machines().map(|machine| {
         let (artifact, _) =
-            lowered(MODULE, &machine).compile(if is_child { 3 } else { 1 }).unwrap();
+            lowered_on(if is_child { 3 } else { 1 }, MODULE, &machine).compile().unwrap();
         let text = format!("{artifact:?}");
         assert!(text.contains("Import(\"hlojit_run_routine\")") && text.contains("Constant(0)"));
         FxBuildHasher.hash_one(text)
@@ -69,7 +73,7 @@ fn two_processes_compile_the_same_bytes_for_another_machine() {
 #[test]
 fn code_for_another_machine_is_not_loaded() {
     let foreign = other_machines().into_iter().find(|m| m.triple != target_lexicon::HOST).unwrap();
-    let (artifact, prepared) = lowered(MODULE, &foreign).compile(1).unwrap();
+    let (artifact, prepared) = lowered(MODULE, &foreign).compile().unwrap();
     // SAFETY: the artifact has just been compiled.
     let error = unsafe { Loaded::new(artifact, prepared) }.err().unwrap();
     assert!(error.to_string().contains(&foreign.triple.to_string()), "{error}");
@@ -77,7 +81,7 @@ fn code_for_another_machine_is_not_loaded() {
 
 #[test]
 fn an_artifact_alone_is_enough_to_run() {
-    let (artifact, _) = lowered(MODULE, &Machine::host(InstructionSet::best())).compile(1).unwrap();
+    let (artifact, _) = lowered(MODULE, &Machine::host(InstructionSet::best())).compile().unwrap();
     let prepared = artifact.routines.prepare(&CustomCalls::default()).unwrap();
     // SAFETY: the artifact has just been compiled.
     let loaded = unsafe { Loaded::new(artifact, prepared) }.unwrap();

@@ -8,8 +8,8 @@ pub(super) extern "C" fn call_back(function: extern "C" fn(i64) -> i32, argument
 
 /// A chain of functions, each of which fails with its own number if given it. Every other one
 /// is reached through its address, by way of Rust.
-fn chain(target: Target, length: i64) -> (Program, FunctionId) {
-    let mut program = Program::new(target);
+fn chain(target: Target, length: i64, threads: usize) -> (Program, FunctionId) {
+    let mut program = Program::new(target, threads);
     let ids: Vec<_> = (0..length).map(|_| program.declare("link", 1, true)).collect();
     program.declare("unused", 0, false);
     for (number, &id) in (1..).zip(&ids) {
@@ -43,8 +43,8 @@ fn status_of(code: &Code, id: FunctionId, argument: i64) -> i32 {
 
 #[test]
 fn a_status_passes_up_through_calls_compiled_on_several_threads() {
-    let (program, first) = chain(host(InstructionSet::best()), 300);
-    let code = load_program(program, 3);
+    let (program, first) = chain(host(InstructionSet::best()), 300, 3);
+    let code = load_program(program);
     std::thread::scope(|scope| {
         scope.spawn(|| {
             assert_eq!([1, 2, 300, 301].map(|n| status_of(&code, first, n)), [1, 2, 300, 0])
@@ -53,21 +53,28 @@ fn a_status_passes_up_through_calls_compiled_on_several_threads() {
 }
 
 #[test]
+fn a_program_that_is_given_up_lets_its_threads_end() {
+    let target = host(InstructionSet::best());
+    drop(chain(target.clone(), 300, 3));
+    assert_eq!(std::sync::Arc::strong_count(&target.isa), 1);
+}
+
+#[test]
 fn a_call_to_an_undefined_function_is_an_error() {
-    let mut program = Program::new(host(InstructionSet::best()));
+    let mut program = Program::new(host(InstructionSet::best()), 1);
     let [caller, callee] = ["caller", "missing"].map(|name| program.declare(name, 0, false));
     let mut emitter = program.emitter(caller, FunctionKind::Narrow);
     emitter.call(callee, &[]);
     emitter.finish(None);
     program.define(emitter);
-    assert!(program.compile(1).err().unwrap().to_string().contains("missing"));
+    assert!(program.compile().err().unwrap().to_string().contains("missing"));
 }
 
 #[test]
 fn calls_compile_for_aarch64() {
     let target = aarch64();
     assert_eq!(target.machine.vector_bits, 128);
-    let text = chain(target, 3).0.assembly_text().unwrap();
+    let text = chain(target, 3, 1).0.assembly_text().unwrap();
     assert!(text.contains("blr ") && text.contains("x0"), "{text}");
 }
 
@@ -85,8 +92,8 @@ fn code_is_never_writable_and_is_unmapped_when_dropped() {
         std::fs::read_to_string("/proc/self/maps").unwrap().lines().filter_map(parse).collect()
     };
     let link = || {
-        let (program, first) = chain(host(InstructionSet::best()), 1);
-        (load_program(program, 1), first)
+        let (program, first) = chain(host(InstructionSet::best()), 1, 1);
+        (load_program(program), first)
     };
     for _ in 0..10_000 {
         link();

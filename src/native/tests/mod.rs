@@ -41,7 +41,7 @@ fn aarch64() -> Target {
         .unwrap()
 }
 
-pub(crate) fn load_program(program: Program, threads: usize) -> Code {
+pub(crate) fn load_program(program: Program) -> Code {
     let imports = |name: &str| match name {
         "call_back" => Some(linking::call_back as *const ()),
         "overwrite_registers" => Some(linking::overwrite_registers as _),
@@ -50,7 +50,7 @@ pub(crate) fn load_program(program: Program, threads: usize) -> Code {
         "succeed" => Some(control::succeed as _),
         _ => imports::address_of(name),
     };
-    let object = program.compile(threads).unwrap();
+    let object = program.compile().unwrap();
     let constants = object.constants.iter().cloned().map(Into::into).collect();
     let loaded = artifact::Code::load(object.link().unwrap(), constants, imports).unwrap();
     Code(object, loaded)
@@ -71,7 +71,7 @@ struct Kernel {
 }
 
 fn program(target: &Target, body: impl FnOnce(&mut Emitter, [Value; 3])) -> (Program, FunctionId) {
-    let mut program = Program::new(target.clone());
+    let mut program = Program::new(target.clone(), 1);
     let id = program.declare("kernel", 3, false);
     let mut emitter = program.emitter(id, FunctionKind::Wide);
     let parameters = [0, 1, 2].map(|index| emitter.parameter(index));
@@ -84,7 +84,7 @@ fn program(target: &Target, body: impl FnOnce(&mut Emitter, [Value; 3])) -> (Pro
 impl Kernel {
     fn new(target: &Target, body: impl FnOnce(&mut Emitter, [Value; 3])) -> Self {
         let (program, id) = program(target, body);
-        Self { code: load_program(program, 1), id }
+        Self { code: load_program(program), id }
     }
 
     fn run<I, O>(&self, input: &[I], output: &mut [O], number: i64) {

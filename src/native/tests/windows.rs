@@ -43,7 +43,7 @@ fn a_wide_function_takes_six_parameters_and_keeps_the_callers_registers() {
     for set in InstructionSet::supported().filter(|&set| set != InstructionSet::Portable) {
         let machine = Machine::generic("x86_64-pc-windows-msvc", set).unwrap();
         assert!(machine.vector_bits > 128);
-        let mut program = Program::new(Target::new(&machine).unwrap());
+        let mut program = Program::new(Target::new(&machine).unwrap(), 1);
         let (kernel, caller) =
             (define_kernel(&mut program, &machine), program.declare("caller", 4, false));
         let mut e = program.emitter(caller, FunctionKind::Narrow);
@@ -62,7 +62,7 @@ fn a_wide_function_takes_six_parameters_and_keeps_the_callers_registers() {
         e.finish(None);
         program.define(e);
 
-        let code = load_program(program, 1);
+        let code = load_program(program);
         type Caller = extern "win64" fn(*const f64, *mut f64, *mut i64, *mut f64);
         // SAFETY: that is the function's signature, and both stay in these buffers.
         let caller = unsafe { std::mem::transmute::<*const u8, Caller>(code.address(caller)) };

@@ -415,7 +415,7 @@ fn functions_of_constants_survive_hoisting() {
 #[test]
 fn a_sine_and_a_cosine_share_their_work() {
     let machine = crate::context::Machine::host(crate::InstructionSet::best());
-    let mut program = Program::new(Target::new(&machine).unwrap());
+    let mut program = Program::new(Target::new(&machine).unwrap(), 1);
     let function = program.declare("kernel", 1, false);
     let e = &mut program.emitter(function, FunctionKind::Narrow);
     let ty = ElementType::F64;

@@ -78,7 +78,7 @@ impl Kernel {
         let machine =
             Machine { has_fma: variant.has_fma, ..Machine::host(variant.instruction_set) };
         let target = Target::new(&machine).unwrap();
-        let mut program = Program::new(target.clone());
+        let mut program = Program::new(target.clone(), 1);
         let function = program.declare("kernel", 5, false);
         let kind = if variant.is_wide { FunctionKind::Wide } else { FunctionKind::Narrow };
         let mut emitter = program.emitter(function, kind);
@@ -113,7 +113,7 @@ impl Kernel {
         e.finish(None);
         program.define(emitter);
         Self {
-            code: load_program(program, 1),
+            code: load_program(program),
             function,
             operand_types: operand_types.to_vec(),
             result,
