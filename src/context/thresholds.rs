@@ -118,6 +118,8 @@ thresholds! {
     few_vectors: 4, 1..=16;
     /// Bytes. The most that the arena grows by, for operands that are packed before a loop.
     packed_bytes: 6 << 20, 0..=1 << 30;
+    /// Bytes. The same for matrices whose rows are padded. Larger ones wait for memory, however they are aligned.
+    padded_bytes: caches.second_level, 0..=1 << 24;
     /// Bytes. A loop's fixed matrix is kept transposed as well, if both forms stay in cache.
     transposed_weight_bytes: 2 * caches.first_level, 0..=1 << 20;
     /// Terms. A longer sum runs well along the lanes, and needs no transposed matrix.

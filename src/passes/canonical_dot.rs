@@ -101,7 +101,10 @@ fn side_of_few_vectors(
     let terms = operands[0].dims()[left];
     let is_thin = |&side: &usize| {
         let (vectors, matrix) = (operands[side], operands[1 - side]);
-        vectors.element_count() <= thresholds.few_vectors * terms
+        // A kernel widens the matrix again for each vector, which is costly from a float of 8 bits.
+        let is_costly = matrix.element_type().is_float() && matrix.element_type().bits() <= 8;
+        let most = if is_costly { 1 } else { thresholds.few_vectors };
+        vectors.element_count() <= most * terms
             && matrix.element_count() > thresholds.few_vectors * terms
             && [right, left][side] + 1 == matrix.rank()
     };
@@ -147,8 +150,9 @@ pub(super) fn is_large(
     let [rows, columns] = [lhs, rhs].map(|operand| operand.element_count() / (batch * terms));
     let work = (rows * terms).saturating_mul(columns);
     // A tiny matrix leaves most of the routine's tile idle, unless its rows are whole vectors.
+    let parts = if rhs.element_type().is_complex() { 2 } else { 1 };
     let is_tiny = batch == 1
-        && terms * rows.min(columns) <= thresholds.tiny_matrix
+        && parts * terms * rows.min(columns) <= thresholds.tiny_matrix
         && (columns > rows
             || !(columns * rhs.element_type().byte_size())
                 .is_multiple_of(4 * thresholds.vector_elements));

@@ -35,6 +35,7 @@ mod inline;
 mod layouts;
 #[cfg(feature = "linalg")]
 mod linalg_layouts;
+mod pad_weights;
 mod pairwise;
 mod positive_zeros;
 mod reducers;
@@ -147,6 +148,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("split-concatenates", split_concatenates::run),
     ("split-reductions", split_reductions::run),
     ("split-scatters", split_scatters::run),
+    ("pad-weights", pad_weights::run),
     ("softmax-tails", softmax_tails::run),
 ];
 

@@ -46,7 +46,10 @@ pub(super) fn is_scalar(
         && arrays().next().is_some()
         && arrays()
             .all(|input| input.place == Place::Unassigned && input.elements == draft.points());
-    draft.points() <= most_points && draft.arithmetic <= thresholds.scalar_work && !continues_kernel
+    // A choice among scalar floats takes twice the instructions that it does in vectors.
+    let is_search = draft.nest().values.len() > 1 && draft.points() >= thresholds.piece_elements;
+    let most_work = thresholds.scalar_work / if is_search { 2 } else { 1 };
+    draft.points() <= most_points && draft.arithmetic <= most_work && !continues_kernel
 }
 
 /// The place for a result of scalar code. To store at an index takes a choice for each register,

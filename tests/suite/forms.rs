@@ -463,6 +463,23 @@ fn many_columns_are_joined_in_one_pass() {
 }
 
 #[test]
+fn a_small_matrix_takes_a_wide_one_a_part_at_a_time() {
+    let text = "ENTRY main {
+        ROOT y = f32[3,40001] dot(f32[3,3] parameter(0), f32[3,40001] parameter(1)), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+    }";
+    assert!(stage(text, Stage::Plan).contains("by 40001 rows"));
+    check(text, CLOSE);
+}
+
+#[test]
+fn two_long_rows_are_interleaved_by_vectors() {
+    let text =
+        "ENTRY main { ROOT y = f32[9001,2] transpose(f32[2,9001] parameter(0)), dimensions={1,0} }";
+    assert!(stage(text, Stage::Clif).contains("load.f32x"));
+    check(text, Slack::None);
+}
+
+#[test]
 fn a_small_table_of_doubles_is_looked_up_in_registers() {
     for length in [3, 8, 12, 32] {
         let text = format!(

@@ -61,7 +61,7 @@ fn a_bias_and_an_activation_find_the_rows_of_a_product_in_cache() {
 }
 
 #[test]
-fn a_walk_down_a_cached_matrix_agrees_behind_a_costly_activation() {
+fn a_vector_times_a_wide_matrix_is_a_kernel_apart_from_its_activation() {
     for (ty, rows, columns) in [("f32", 96, 256), ("f32", 131, 139), ("f64", 70, 108)] {
         let text = format!(
             "ENTRY main {{
@@ -71,7 +71,7 @@ fn a_walk_down_a_cached_matrix_agrees_behind_a_costly_activation() {
                 ROOT y = remainder(product, sevens)
             }}"
         );
-        assert_eq!(checked_steps(&text), ["kernel"]);
+        assert_eq!(checked_steps(&text).len(), 2);
     }
 }
 

@@ -64,6 +64,36 @@ fn a_counter_that_leaves_the_array_is_clamped() {
 }
 
 #[test]
+fn a_fixed_matrix_is_padded_to_whole_vectors_before_its_loop() {
+    for summed in [0, 1] {
+        let text = format!(
+            "more {{
+                state = (s32[], f32[50], f32[50,50]) parameter(0)
+                i = get-tuple-element(state), index=0
+                ROOT more = compare(i, s32[] constant(3)), direction=LT
+            }}
+            step {{
+                state = (s32[], f32[50], f32[50,50]) parameter(0)
+                i = get-tuple-element(state), index=0
+                x = get-tuple-element(state), index=1
+                w = get-tuple-element(state), index=2
+                y = f32[50] dot(x, w), lhs_contracting_dims={{0}}, rhs_contracting_dims={{{summed}}}
+                ROOT new = tuple(add(i, s32[] constant(1)), sine(y), w)
+            }}
+            ENTRY main {{
+                start = tuple(s32[] constant(0), f32[50] parameter(0), f32[50,50] parameter(1))
+                ROOT end = while(start), condition=more, body=step
+            }}"
+        );
+        let plan = stage(&text, Stage::Plan);
+        let reads_padded =
+            |line: &str| line.starts_with("  kernel y") && !line.contains("f32[2500]");
+        assert!(plan.lines().any(reads_padded), "{plan}");
+        check(&text, Slack::Error { relative: 1e-3, absolute: 1e-3 });
+    }
+}
+
+#[test]
 fn short_state_is_in_vectors_unless_it_is_assembled_from_scalars() {
     let whole = "next = add(x, multiply(x, tanh(x)))";
     let by_parts = "head = f32[1] slice(x), slice={[11:12]}

@@ -206,7 +206,11 @@ impl<'n> NestEmitter<'n> {
             && (CHAINS..=SHORT_REDUCTION).contains(&self.nest.points(&reduction.variables))
             && self.nest.points(&self.nest.loops) <= CHAINS;
         let op = op.or(is_few_short_sums.then_some(BinaryOp::Add));
-        let chains = self.machine.thresholds.sum_chains();
+        let thresholds = &self.machine.thresholds;
+        let chains = match reduction.combiner == Combiner::SumOfProducts {
+            true if innermost >= 3 * thresholds.product_chains() => thresholds.product_chains(),
+            _ => thresholds.sum_chains(),
+        };
         let partials = match op {
             _ if is_few_short_sums => innermost.div_ceil(2),
             Some(_) if innermost >= 3 * chains && is_light => (chains / points.len()).max(1),

@@ -19,6 +19,8 @@
 //!         for k in 0..terms { 8 multiply-adds }
 //! ```
 
+use smallvec::SmallVec;
+
 use super::reduce::{UNROLLED_VECTORS, cost_along, regroupable};
 use super::transpose::{FAR_APART, points_of};
 use super::{Settings, packed};
@@ -329,7 +331,10 @@ impl<'n> CostModel<'n> {
             let (least, greatest) =
                 (offsets.clone().min().unwrap_or(0), offsets.clone().max().unwrap_or(0));
             let span = greatest.abs_diff(least);
-            let loads = span as usize / self.max_lanes + 1;
+            let mut loads = span as usize / self.max_lanes + 1;
+            if variables.len() > 1 && loads > 4 && !is_store {
+                loads = runs_that_cover(offsets.clone().collect(), self.max_lanes);
+            }
             match offsets.map(|offset| offset.wrapping_sub(least)).eq(0..active as i64) {
                 _ if span == 0 && !is_store => 0.5,
                 true => 1.0,
@@ -511,4 +516,16 @@ impl<'n> CostModel<'n> {
             Some((levels.iter().position(is_it)?, node.ty))
         })
     }
+}
+
+/// How many runs of `length` elements it takes to hold all of the offsets.
+fn runs_that_cover(mut offsets: SmallVec<[i64; 16]>, length: usize) -> usize {
+    offsets.sort_unstable();
+    let (mut runs, mut start) = (1, offsets[0]);
+    for offset in offsets {
+        if offset.abs_diff(start) >= length as u64 {
+            (runs, start) = (runs + 1, offset);
+        }
+    }
+    runs
 }

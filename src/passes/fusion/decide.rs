@@ -223,6 +223,8 @@ impl Decisions {
             _ if self.is_scalar[id.index()] => false,
             // A product of matrices needs all the registers for its sums.
             Kind::LongReduction if is_large_product(computation, instruction, thresholds) => false,
+            // So does a vector times a wide matrix, whose rows are best read whole.
+            Kind::LongReduction if has_many_columns(computation, instruction, thresholds) => false,
             Kind::LongReduction => {
                 is_asked_once
                     && uses[0].path == 0
@@ -279,6 +281,22 @@ fn is_large_product(
     let Op::Dot(numbers) = &instruction.op else { return false };
     let operands = [0, 1].map(|side| computation[instruction.operands[side]].array());
     is_large(numbers, operands, thresholds) && suits_kernel_by_rows(numbers, operands, thresholds)
+}
+
+/// Whether it is a product with several vectors of results, which lie side by side in its right operand.
+fn has_many_columns(
+    computation: &Computation,
+    instruction: &Instruction,
+    thresholds: &Thresholds,
+) -> bool {
+    let Op::Dot(numbers) = &instruction.op else { return false };
+    let dims = computation[instruction.operands[1]].array().dims();
+    dims.split_last().is_some_and(|(&columns, others)| {
+        columns > 4 * thresholds.vector_elements
+            && ![&numbers.rhs_contracting, &numbers.rhs_batch]
+                .iter()
+                .any(|own| own.contains(&others.len()))
+    })
 }
 
 /// Whether it joins whole vectors into short rows, as when nibbles are unpacked. A reduction unrolls those.

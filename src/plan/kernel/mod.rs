@@ -166,7 +166,8 @@ impl<'m> Draft<'m> {
             counts.pop();
         }
         let best = counts.into_iter().rev().find_map(|rows| self.with_rows(rows))?;
-        if best.rows >= Some(self.thresholds.few_rows) || self.transposed_loop().is_none() {
+        let has_few_rows = best.rows < Some(self.thresholds.few_rows);
+        if !has_few_rows || self.transposed_loop().is_none() && !self.rereads_long_rows() {
             return Some(best);
         }
         let (rows, region) = self.region.with_longest_axis_first();
@@ -186,6 +187,20 @@ impl<'m> Draft<'m> {
             && (self.points() / fine < self.thresholds.long_row
                 || has(|operation| matches!(operation, Operation::Choose { .. })))
             && divisions(fine) > divisions(coarse)
+    }
+
+    /// Whether each step of the outermost loop reads the same long rows again, as a small matrix times a
+    /// wide one does. They stay in cache only if all steps take a part of them together.
+    fn rereads_long_rows(&self) -> bool {
+        let nest = &self.nest;
+        let &[outermost, .., innermost] = &nest.loops[..] else { return false };
+        let is_reread = |node: &Node| {
+            matches!(&node.operation, Operation::Load { offset, .. }
+                if offset.coefficient(outermost) == 0 && offset.coefficient(innermost) == 1)
+        };
+        nest.combiner.is_none()
+            && nest.extent(innermost) >= self.thresholds.row_work
+            && nest.nodes.values().any(is_reread)
     }
 
     /// In a nest that only maps elements, an outer loop along which a load is contiguous. That loop
