@@ -1,10 +1,11 @@
 //! Compiles leaf functions with vectors of 256 and 512 bits, which Cranelift's x64 back end lacks.
 //!
-//! `select` turns Cranelift IR into x86 instructions on virtual registers, `regalloc2` assigns
-//! real ones, and `encode` has `iced-x86` write the bytes.
+//! `select` turns Cranelift IR into x86 instructions on virtual registers, `linear_scan` or else
+//! `regalloc2` assigns real ones, and `encode` has `iced-x86` write the bytes.
 
 mod analysis;
 mod encode;
+mod linear_scan;
 mod machine;
 mod resident;
 mod select;
@@ -13,8 +14,10 @@ mod windows;
 
 use cranelift_codegen::settings::{self, Flags};
 use cranelift_codegen::verify_function;
-use regalloc2::RegallocOptions;
+use regalloc2::checker::Checker;
+use regalloc2::{MachineEnv, Output, RegallocOptions};
 
+use self::machine::MachineFunction;
 use super::function::{Function, MachineCode};
 use crate::error::{Error, Result};
 
@@ -39,6 +42,12 @@ impl Compiler {
         let options =
             RegallocOptions { validate_ssa: cfg!(debug_assertions), ..Default::default() };
         let registers = machine::registers(machine.is_avx512);
+        if let Some(allocation) = linear_scan::allocate(&machine, &registers) {
+            if cfg!(debug_assertions) {
+                check(&machine, &registers, &allocation)?;
+            }
+            return encode::encode(function, &machine, &allocation, wants_listing);
+        }
         let allocation =
             regalloc2::run_with_ctx(&machine, &registers, &options, &mut self.allocator)
                 .map_err(|error| Error::internal(format!("register allocation failed: {error}")))?;
@@ -50,4 +59,11 @@ impl Compiler {
 fn verify(function: &Function) -> Result<()> {
     verify_function(&function.ir, &Flags::new(settings::builder()))
         .map_err(|errors| Error::internal(format!("a wide function is malformed: {errors}")))
+}
+
+/// Follows every value through its registers, along all paths.
+fn check(machine: &MachineFunction, registers: &MachineEnv, allocation: &Output) -> Result<()> {
+    let mut checker = Checker::new(machine, registers);
+    checker.prepare(allocation);
+    checker.run().map_err(|errors| Error::internal(format!("a register is wrong: {errors:?}")))
 }
