@@ -199,6 +199,8 @@ thresholds! {
     batch_vectors: registers / 2, 1..=16;
     /// Vectors. An iteration takes so many where they share loads: enough to span two cache lines.
     sharing_vectors: 1024 / vector_bits, 1..=4;
+    /// Vectors. A longer row repays a copy of the body that brings its stores into line with the cache.
+    aligned_row_vectors: 8, 2..=64;
     /// Work for a point. A larger body is not repeated for each vector of a transposition or a batch.
     repeated_body_work: 96, 1..=512;
     /// Work for a point. In a smaller body, Intel's divider takes longer over a root of f64 than all the rest.

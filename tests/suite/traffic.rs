@@ -33,6 +33,20 @@ fn results_that_no_cache_holds_are_written_past_the_caches() {
 }
 
 #[test]
+fn the_interior_of_a_grid_is_stored_from_whole_vectors_on() {
+    for [low, high] in [[1, 1], [5, 27], [16, 0], [15, 2]] {
+        let inner = 320 - low - high;
+        let text = format!(
+            "ENTRY main {{
+                x = negate(f32[70,{inner}] parameter(0))
+                ROOT y = f32[72,320] pad(x, f32[] constant(7)), padding=1_1x{low}_{high}
+            }}"
+        );
+        check_on(&text, &random_arguments(&text), "", Slack::None);
+    }
+}
+
+#[test]
 fn a_softmax_and_a_stack_of_columns_fetch_their_next_tile() {
     let softmax = "ENTRY main {
             e = exponential(f32[300,200] parameter(0))

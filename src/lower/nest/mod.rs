@@ -314,7 +314,38 @@ impl<'n> NestEmitter<'n> {
         };
         match rows.filter(|_| variable == self.nest.loops[0]) {
             Some(rows) => self.repeat_rows(rows, block, &mut body),
-            None => drop(self.repeat(self.nest.extent(variable), block, Vec::new(), &mut body)),
+            None => {
+                let head = self.steps_to_alignment(tiling, variable);
+                if head > 0 {
+                    body(self, &Position::constant(0), head, Vec::new());
+                }
+                let rest = self.nest.extent(variable) - head;
+                self.repeat(rest, block, Vec::new(), &mut |this, start, count, nothing| {
+                    let start = start.plus(this.e, &Position::constant(head as i64));
+                    body(this, &start, count, nothing)
+                });
+            }
+        }
+    }
+
+    /// The steps along a long row after which its stores start at whole vectors, as in the interior of a grid.
+    /// A vector that straddles two cache lines costs twice as much, and a stencil's loads follow its stores.
+    fn steps_to_alignment(&self, tiling: &Tiling, variable: NodeId) -> usize {
+        let (nest, lanes) = (self.nest, tiling.lanes as i64);
+        let keeps_alignment = |&(other, step): &(NodeId, i64)| {
+            if other == variable { step == 1 } else { step % lanes == 0 }
+        };
+        let is_suited = tiling.lane_variables[..] == [variable]
+            && tiling.across.is_empty()
+            && !tiling.transposes
+            && tiling.packed_bytes.is_none()
+            && nest.extent(variable) >= self.machine.thresholds.aligned_row_vectors * tiling.lanes
+            && tiling.levels.last().is_some_and(|&(_, block)| block < nest.extent(variable))
+            && nest.offset.terms.iter().all(keeps_alignment);
+        if is_suited {
+            (lanes - nest.offset.constant.rem_euclid(lanes)) as usize % tiling.lanes
+        } else {
+            0
         }
     }
 

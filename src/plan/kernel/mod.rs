@@ -220,6 +220,8 @@ impl<'m> Draft<'m> {
     fn finish(&self, region: Region, nest: Nest, rows: Option<usize>) -> Kernel {
         let mut nests =
             region.cut_into_nests(nest, self.body, self.input_sizes.len(), self.thresholds);
+        // The largest goes first. It streams through memory, and leaves the edges their lines in cache.
+        nests.sort_by_key(|nest| std::cmp::Reverse(nest.points(&nest.loops)));
         let mut readings = vec![Reading::Never; self.input_sizes.len()];
         for nest in &mut nests {
             for node in nest.nodes.values() {
