@@ -15,7 +15,6 @@ mod nest;
 mod profile;
 mod routines;
 mod scalar;
-mod streaming;
 mod table;
 mod unrolled;
 mod wide_loop;

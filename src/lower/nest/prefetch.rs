@@ -1,4 +1,4 @@
-//! Prefetches: for reductions and transpositions, which walk down the rows of an array, and of a group's next tile.
+//! Prefetches a group's next tile, and the rows that a reduction or a transposition walks down.
 
 use super::point::{Point, Position};
 use super::{NestEmitter, Operand};

@@ -3,9 +3,43 @@
 //! An ordinary store first reads its cache line, which for arrays that no cache holds is a third or more
 //! of all traffic. So such an array is made a tile at a time on the stack, and leaves in whole lines.
 
+use crate::context::Thresholds;
 use crate::native::{Access, Emitter, IntCondition, Lane, Storage, Value};
+use crate::plan::{FunctionPlan, Place, Step, ValueId};
 
 const LINE_BYTES: i64 = 64;
+
+/// The large arrays that a step writes whole and in order, if it touches more than caches hold.
+pub(super) fn outputs(
+    plan: &FunctionPlan,
+    step: &Step,
+    arrays: &[ValueId],
+    thresholds: &Thresholds,
+) -> Vec<ValueId> {
+    let bytes = |id: &ValueId| plan.values[*id].bytes();
+    let (tiles, in_memory): (Vec<_>, Vec<_>) =
+        arrays.iter().partition(|&&id| plan.values[id].place == Place::Stack);
+    let traffic = in_memory.iter().map(bytes).fold(0, usize::saturating_add);
+    let Some(rows) = step.rows().filter(|_| traffic >= thresholds.streamed_bytes) else {
+        return Vec::new();
+    };
+    let mut streamed = Vec::new();
+    for stage in
+        step.kernels().filter(|stage| stage.kernel.has_whole_rows && !stage.updates_in_place)
+    {
+        // An array that overwrites another finds its lines in cache.
+        let is_fresh = |id: ValueId| {
+            in_memory.iter().all(|&other| other == id || !plan.shares_memory(other, id))
+        };
+        let is_large = |id: &ValueId| in_memory.contains(id) && bytes(id) >= traffic / 8;
+        streamed.extend(stage.outputs.iter().filter(|&id| is_large(id) && is_fresh(*id)));
+    }
+    let row_bytes: usize = tiles.iter().chain(&streamed).map(|id| bytes(id) / rows).sum();
+    if row_bytes > thresholds.tile_bytes.min(thresholds.stack_bytes) {
+        streamed.clear();
+    }
+    streamed
+}
 
 /// Copies `bytes` bytes, in a wide function. Those before the first whole line of `to`, and after the
 /// last, go one by one.

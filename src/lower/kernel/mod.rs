@@ -1,22 +1,16 @@
 //! Makes a function of each kernel, and of each group of tiles. Equal ones share a function.
 
+mod streaming;
+mod tiles;
+
 use rustc_hash::FxHashMap;
 
-use super::nest::{self, NextTile, Operand, RowRange, Settings, Tiling};
-use super::streaming;
+use super::nest::{self, Operand, RowRange, Settings, Tiling};
 use super::table::load_pointer;
-use crate::context::{Machine, Thresholds};
-use crate::native::{
-    Access, Emitter, FunctionId, FunctionKind, IntCondition, Lane, Program, Value,
-};
-use crate::plan::kernel::{Kernel, Reading};
+use crate::context::Machine;
+use crate::native::{Access, Emitter, FunctionId, FunctionKind, Program, Value};
+use crate::plan::kernel::Kernel;
 use crate::plan::{FunctionPlan, Place, Stage, Step, ValueId};
-
-/// Enough chunks to balance the load. This may not depend on the number of threads.
-const CHUNKS: usize = 32;
-
-/// The most work in a chunk, where rows allow, since cancellation is polled between chunks.
-const MOST_CHUNK_WORK: usize = 1 << 22;
 
 const REGISTER_PARAMETERS: usize = 6;
 
@@ -111,7 +105,7 @@ impl<'p> KernelFunctions<'p> {
         let is_tile = |id: ValueId| plan.values[id].place == Place::Stack;
         let streamed = match row_step {
             None if settings.machine.vector_bits > 128 => {
-                streamed_outputs(plan, step, &values, &settings.machine.thresholds)
+                streaming::outputs(plan, step, &values, &settings.machine.thresholds)
             }
             _ => Vec::new(),
         };
@@ -133,38 +127,6 @@ impl<'p> KernelFunctions<'p> {
         values.retain(|&id| !is_tile(id));
         KernelFunction { id, convention, arrays: values }
     }
-}
-
-/// The large arrays that a step writes whole and in order, if it touches more than caches hold.
-fn streamed_outputs(
-    plan: &FunctionPlan,
-    step: &Step,
-    arrays: &[ValueId],
-    thresholds: &Thresholds,
-) -> Vec<ValueId> {
-    let bytes = |id: &ValueId| plan.values[*id].bytes();
-    let (tiles, in_memory): (Vec<_>, Vec<_>) =
-        arrays.iter().partition(|&&id| plan.values[id].place == Place::Stack);
-    let traffic = in_memory.iter().map(bytes).fold(0, usize::saturating_add);
-    let Some(rows) = step.rows().filter(|_| traffic >= thresholds.streamed_bytes) else {
-        return Vec::new();
-    };
-    let mut streamed = Vec::new();
-    for stage in
-        step.kernels().filter(|stage| stage.kernel.has_whole_rows && !stage.updates_in_place)
-    {
-        // An array that overwrites another finds its lines in cache.
-        let is_fresh = |id: ValueId| {
-            in_memory.iter().all(|&other| other == id || !plan.shares_memory(other, id))
-        };
-        let is_large = |id: &ValueId| in_memory.contains(id) && bytes(id) >= traffic / 8;
-        streamed.extend(stage.outputs.iter().filter(|&id| is_large(id) && is_fresh(*id)));
-    }
-    let row_bytes: usize = tiles.iter().chain(&streamed).map(|id| bytes(id) / rows).sum();
-    if row_bytes > thresholds.tile_bytes.min(thresholds.stack_bytes) {
-        streamed.clear();
-    }
-    streamed
 }
 
 impl Signature<'_> {
@@ -222,146 +184,6 @@ impl Signature<'_> {
         e.finish(None);
         program.define(e);
         (id, convention)
-    }
-
-    /// The rows of a tile, which are a power of two, and those of a chunk, which are whole tiles.
-    fn divide(
-        &self,
-        rows: usize,
-        tilings: &[Vec<Tiling>],
-        thresholds: &Thresholds,
-    ) -> (usize, usize) {
-        let work =
-            self.stages.iter().fold(0usize, |work, stage| work.saturating_add(stage.kernel.work));
-        let mut preferred = 1;
-        let by_rows = self.arrays_by_rows();
-        for (stage, tilings) in self.stages.iter().zip(tilings) {
-            let nests =
-                stage.kernel.nests.iter().zip(tilings).filter(|_| stage.kernel.work >= work / 16);
-            preferred =
-                nests.map(|(nest, tiling)| tiling.preferred_rows(nest)).fold(preferred, usize::max);
-        }
-        let row_bytes = |filter: &dyn Fn(usize) -> bool| {
-            let arrays = self.arrays.iter().enumerate().filter(|(array, _)| filter(*array));
-            arrays.map(|(_, (bytes, _))| bytes / rows).sum::<usize>().max(1)
-        };
-        let round_down = |rows: usize| 1 << rows.max(1).ilog2();
-        let preferred = preferred.next_power_of_two();
-        let rows_for = |chunk_work: usize| chunk_work / work.div_ceil(rows);
-        let balanced =
-            (rows / CHUNKS).clamp(rows_for(thresholds.chunk_work), rows_for(MOST_CHUNK_WORK));
-        let chunk_rows = match work < thresholds.parallel_work {
-            true => rows.next_power_of_two(),
-            false => round_down(balanced).max(preferred),
-        };
-        if !self.has_tiles() {
-            return (chunk_rows, chunk_rows);
-        }
-        // Reads and streamed writes overlap only if they take turns often.
-        let tile_bytes = thresholds.tile_bytes / if self.has(Residence::Streamed) { 8 } else { 1 };
-        let cached = round_down(tile_bytes / row_bytes(&|array| by_rows[array]));
-        let on_stack = round_down(
-            thresholds.stack_bytes / row_bytes(&|array| self.arrays[array].1 != Residence::Memory),
-        );
-        (cached.max(preferred).min(on_stack).min(chunk_rows), chunk_rows)
-    }
-
-    /// For each array, whether a row of some stage touches only its own share of it.
-    fn arrays_by_rows(&self) -> Vec<bool> {
-        let mut by_rows = vec![false; self.arrays.len()];
-        for stage in &self.stages {
-            let inputs = stage.inputs.iter().zip(&stage.kernel.readings);
-            let inputs = inputs.filter(|(_, reading)| **reading != Reading::Anywhere);
-            for &array in
-                inputs.filter_map(|(input, _)| Some(&input.as_ref()?.0)).chain(&stage.outputs)
-            {
-                by_rows[array] = true;
-            }
-        }
-        by_rows
-    }
-
-    /// Whether there are several passes over the same rows, which are therefore taken a few at a time.
-    fn has_tiles(&self) -> bool {
-        self.stages.len() > 1
-            || self.stages[0].kernel.stores_columns()
-            || self.has(Residence::Streamed)
-    }
-
-    /// The large arrays whose next tile a stage has fetched, so that no stage waits for memory. That
-    /// is left to one that computes for long, or that would itself meet a new line at every store.
-    fn next_tiles(
-        &self,
-        stage: &StageSignature<'_>,
-        thresholds: &Thresholds,
-        pointers: &[Value],
-        tile_rows: usize,
-    ) -> Vec<NextTile> {
-        let (Some(rows), Some(&output)) = (self.rows, stage.outputs.first()) else {
-            return Vec::new();
-        };
-        let (bytes, work) = (self.arrays[output].0, stage.kernel.work);
-        let is_longest =
-            self.stages.iter().all(|other| std::ptr::eq(other, stage) || other.kernel.work < work);
-        let hides = self.stages.len() > 1 && work / bytes.max(1) >= thresholds.hiding_work;
-        let fetches = is_longest && (hides || self.has(Residence::Streamed));
-        if bytes < thresholds.prefetched_bytes || !(fetches || stage.kernel.stores_columns()) {
-            return Vec::new();
-        }
-        let distance = (bytes / rows * tile_rows) as i64;
-        let mut next_tiles = Vec::new();
-        for (array, is_by_rows) in self.arrays_by_rows().into_iter().enumerate() {
-            if is_by_rows && self.arrays[array] == (bytes, Residence::Memory) {
-                next_tiles.push(NextTile { pointer: pointers[array], distance });
-            }
-        }
-        next_tiles
-    }
-
-    /// `streams` has each streamed array's number, and its address in memory.
-    fn emit_tiles(
-        &self,
-        e: &mut Emitter,
-        settings: Settings<'_>,
-        tilings: &[Vec<Tiling>],
-        pointers: &[Value],
-        streams: &[(usize, Value)],
-        tile_rows: usize,
-    ) {
-        let chunk = RowRange { begin: e.parameter(1), end: e.parameter(2), alignment: tile_rows };
-        if !self.has_tiles() && !self.has(Residence::Stack) {
-            return self.emit_stages(e, settings, tilings, pointers, Some(chunk));
-        }
-        let begin = e.begin_loop(&[chunk.begin])[0];
-        let step = e.int(Lane::I64, 1, tile_rows as i64);
-        let next = e.add(begin, step);
-        let end = e.min_int(next, chunk.end, true);
-        let bytes_of = |e: &mut Emitter, array: usize, rows: Value| {
-            let row_bytes = self.arrays[array].0 / self.rows.unwrap_or(1);
-            let row_bytes = e.int(Lane::I64, 1, row_bytes as i64);
-            e.mul(rows, row_bytes)
-        };
-        // Kernels index whole arrays, so a tile's pointer is where its array would start.
-        let mut origins = pointers.to_vec();
-        for (array, origin) in origins.iter_mut().enumerate() {
-            if self.arrays[array].1 != Residence::Memory {
-                let skipped = bytes_of(e, array, begin);
-                *origin = e.sub(*origin, skipped);
-            }
-        }
-        self.emit_stages(e, settings, tilings, &origins, Some(RowRange { begin, end, ..chunk }));
-        for &(array, in_memory) in streams {
-            let count = e.sub(end, begin);
-            let [skipped, bytes] = [begin, count].map(|rows| bytes_of(e, array, rows));
-            let to = e.add(in_memory, skipped);
-            streaming::copy(e, pointers[array], to, bytes);
-        }
-        let goes_on = e.compare_int(IntCondition::Lt, next, chunk.end);
-        e.exit_unless(goes_on);
-        e.end_loop(&[next]);
-        if !streams.is_empty() {
-            e.fence_stores();
-        }
     }
 
     /// What an earlier stage wrote counts as read-only: each load of it depends on the reading
