@@ -219,19 +219,21 @@ fn a_few_long_rows_are_inner_products() {
 
 #[test]
 fn adjacent_rows_are_stored_by_transposing() {
-    let mut random = Random::new(9);
-    for sizes in [[51, 64, 30, 1], [17, 127, 530, 2], [9, 64, 40, 1]] {
+    let (mut random, mut transposing) = (Random::new(9), 0);
+    for sizes in [[51, 64, 30, 1], [17, 127, 530, 2], [9, 64, 40, 1], [7, 64, 300, 1]] {
         // `a` is not adjacent in its operand, so that `b` goes along the lanes.
         for formula in ["dac,cb,bda", "dac,cb,dba"] {
             let einsum = Einsum::new(formula, &sizes);
             let planned =
                 Contraction::new(&Processor::best(), TYPES[0], &einsum.outputs, &einsum.sums);
-            assert!(planned.unwrap().plans[0].stores_transposed(), "{formula} {sizes:?}");
+            transposing += usize::from(planned.unwrap().plans[0].stores_transposed());
             for types in TYPES {
                 check(formula, &sizes, types, &mut random);
             }
         }
     }
+    // Where vectors are short, some of these are quicker with `a` along the lanes.
+    assert!(transposing >= 2, "{transposing}");
 }
 
 #[test]
