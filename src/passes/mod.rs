@@ -10,6 +10,7 @@ mod builtin_calls;
 mod canonical_convolution;
 mod canonical_dot;
 mod canonical_sort;
+mod channel_layout;
 mod constructors;
 mod contraction;
 mod core_form;
@@ -125,6 +126,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("flat-state", flat_state::run),
     (SIMPLIFY, simplify::run),
     ("sparse-sums", sparse_sums::run),
+    ("channel-layout", channel_layout::run),
     // Expanders that need simplified reducers.
     ("attention", attention::run),
     ("weight-scales", weight_scales::run),

@@ -1,6 +1,7 @@
 //! Tests of the public interface, in one binary so that they link once.
 mod ahead;
 mod cases;
+mod channels;
 mod custom_calls;
 mod descriptions;
 mod formats;

@@ -107,13 +107,14 @@ const STEPS: [(usize, Step); 47] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 19] = [
+const MOTIFS: [(usize, Step); 20] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
     (25, |b| b.deep_chain()),
     (25, |b| b.filter()),
     (15, |b| b.stacked_layers()),
     (15, |b| b.batched_loop()),
+    (15, |b| b.image_layers()),
     (12, |b| b.narrow_arithmetic()),
     (12, |b| b.sparse_sums()),
     (6, |b| b.quantized_product()),

@@ -144,6 +144,55 @@ impl Builder<'_> {
         Some(x)
     }
 
+    /// Convolutions with their channels first, and any other steps between them.
+    pub fn image_layers(&mut self) -> Option<Value> {
+        let mut dims = vec![self.choose.between(1, 2), self.choose.between(1, 5)];
+        dims.extend((0..self.choose.between(1, 2)).map(|_| self.choose.between(3, 9)));
+        let ty = self.choose.weighted(&[(6, F32), (1, Bf16), (1, F64), (1, S32)]);
+        let image = self.operand(ty, &dims);
+        let mut x = self.convolved(&image)?;
+        for _ in 0..self.choose.between(1, 4) {
+            self.choose.next_step();
+            let step = self.choose.pick::<fn(&mut Self) -> Option<Value>>(&[
+                Self::any_broadcast,
+                Self::any_reshape,
+                Self::concatenate,
+                Self::normalize,
+                Self::pad,
+                Self::reduce,
+                Self::reduce_window,
+                Self::reverse,
+                Self::select_and_scatter,
+                Self::slice,
+            ]);
+            let others = std::mem::replace(&mut self.scope.pool, vec![x.clone()]);
+            let next = if self.choose.one_in(4) { self.finished(x.clone()) } else { step(self) };
+            self.scope.pool = others;
+            self.choose.next_step();
+            x = next.and_then(|next| self.convolved(&next)).unwrap_or(x);
+        }
+        Some(self.reduced(&x, &Vec::from_iter(2..x.rank())))
+    }
+
+    /// A convolution that keeps the size of an image with its channels first.
+    fn convolved(&mut self, x: &Value) -> Option<Value> {
+        if !(3..=5).contains(&x.rank()) || !(1..20_000).contains(&x.count()) || x.dims[1] > 100 {
+            return None;
+        }
+        let (spatial, side) = (x.rank() - 2, self.choose.pick(&[1usize, 3]));
+        let (mut dims, mut filter) = (x.dims.clone(), vec![side; x.rank()]);
+        dims[1] = self.choose.pick(&[32, 33, 48]);
+        (filter[0], filter[1]) = (dims[1], x.dims[1]);
+        let filter = self.second_factor(x.ty, &filter);
+        let (x, filter, ty, trust) = self.exact_factors(x, &filter, filter.count() / dims[1]);
+        let [size, pad] = [side.to_string(), format!("{0}_{0}", side / 2)]
+            .map(|each| vec![each; spatial].join("x"));
+        let axes = &"012"[..spatial];
+        let attributes =
+            format!("window={{size={size} pad={pad}}}, dim_labels=bf{axes}_oi{axes}->bf{axes}");
+        Some(self.op((ty, &dims, trust), "convolution", &[&x, &filter], &attributes))
+    }
+
     /// A loop that multiplies its state by matrices, which mostly stay as they are.
     pub fn recurrence(&mut self) -> Option<Value> {
         if self.scope.depth > 1 {
