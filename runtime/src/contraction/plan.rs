@@ -243,16 +243,26 @@ impl Plan {
 
         self.tiles_can_pack = b_is_usable && !b_in_place && !self.lanewise && !self.is_prepacked;
 
+        let (a_packing, a_cost) = self.cheapest_packing(&self.rows, A, self.a.element_bytes);
+        let (b_packing, b_cost) = self.cheapest_packing(&self.columns, B, self.b.element_bytes);
+        self.a.packing = (!a_in_place).then_some(a_packing);
+        self.b.packing = (!b_in_place).then_some(b_packing);
+
+        // With few rows, packing takes much of the time, and least if the panel stays in the first-level cache.
+        let near_terms = NEAR_PANEL_BYTES / (self.panel_width * lane_bytes) / 16 * 16;
+        let has_near_panels = rows <= FEW_ROWS && near_terms < 256 && !self.scatters();
+        let transposes_by_panel = has_near_panels
+            && self.b.packing == Some(Packing::Transpose)
+            && terms > near_terms
+            && a_in_place
+            && !self.is_prepacked;
         let most_terms = match () {
             // Few rows at a time, each read for long, suit the processor's prefetcher.
             () if b_in_place && !b_is_compact => 32,
             () if self.lanewise => 64,
             // Each block of terms passes over the result.
             () if self.scatters() && !(self.rounds && terms > LONG_SUM) => MAX_BLOCK_TERMS,
-            // Packing takes much of the time, and least if the panel stays in the first-level cache.
-            () if self.tiles_can_pack && rows <= FEW_ROWS => {
-                (NEAR_PANEL_BYTES / (self.panel_width * lane_bytes)).min(256)
-            }
+            () if has_near_panels && self.tiles_can_pack || transposes_by_panel => near_terms,
             () => MAX_BLOCK_TERMS.min(256 * terms_per_lane),
         };
         let term_blocks = terms.div_ceil(most_terms).max(1);
@@ -260,13 +270,12 @@ impl Plan {
         self.block_terms =
             terms.div_ceil(term_blocks).max(1).next_multiple_of(unit).min(most_terms);
         let column_bytes = self.block_terms / terms_per_lane * lane_bytes;
-        self.block_panels =
-            (BLOCK_BYTES / column_bytes).min(MAX_BLOCK_COLUMNS) / self.kernels.panel_width();
-
-        let (a_packing, a_cost) = self.cheapest_packing(&self.rows, A, self.a.element_bytes);
-        let (b_packing, b_cost) = self.cheapest_packing(&self.columns, B, self.b.element_bytes);
-        self.a.packing = (!a_in_place).then_some(a_packing);
-        self.b.packing = (!b_in_place).then_some(b_packing);
+        self.block_panels = match transposes_by_panel {
+            true => 1,
+            false => {
+                (BLOCK_BYTES / column_bytes).min(MAX_BLOCK_COLUMNS) / self.kernels.panel_width()
+            }
+        };
 
         let vectors = columns.div_ceil(lanes) as f64;
         let panels = columns.div_ceil(self.kernels.panel_width());
