@@ -8,6 +8,9 @@ use crate::shape::ElementType;
 /// The most instructions that one question looks at.
 const FUEL: u32 = 40;
 
+/// The comparisons of one bound that repay clamping it.
+const CLAMPED_USES: usize = 16;
+
 /// The least and the greatest value of an integer type or `pred`.
 pub(in crate::passes) fn type_range(ty: ElementType) -> (i128, i128) {
     match ty {
@@ -88,7 +91,7 @@ pub(super) fn narrow(r: &mut Rewriter<'_>, wide: Id, ty: ElementType) -> Option<
 pub(super) fn narrow_comparison(
     r: &mut Rewriter<'_>,
     direction: Direction,
-    sides: [Id; 2],
+    mut sides: [Id; 2],
 ) -> Option<Id> {
     let (least, greatest) = type_range(ElementType::S32);
     let fits = |id: Id| {
@@ -97,9 +100,32 @@ pub(super) fn narrow_comparison(
     };
     let shape = r[sides[0]].array();
     let is_wide = shape.element_type().is_integer() && shape.element_type().bits() == 64;
-    (is_wide && shape.rank() > 0 && sides.into_iter().all(fits)).then(|| {
-        let [lhs, rhs] = sides.map(|id| r.convert(id, ElementType::S32));
-        r.compare(direction, lhs, rhs)
+    if !is_wide || shape.rank() == 0 {
+        return None;
+    }
+    match sides.map(fits) {
+        [true, true] => {}
+        [true, false] => sides[1] = clamped_bound(r, sides[1], sides[0])?,
+        [false, true] => sides[0] = clamped_bound(r, sides[0], sides[1])?,
+        [false, false] => return None,
+    }
+    let [lhs, rhs] = sides.map(|id| r.convert(id, ElementType::S32));
+    Some(r.compare(direction, lhs, rhs))
+}
+
+/// A broadcast bound, such as a length, brought to within 1 of `positions`, with which it compares as before.
+fn clamped_bound(r: &mut Rewriter<'_>, bound: Id, positions: Id) -> Option<Id> {
+    let (ty, dims) = (r.element_type(bound), r.dims(bound));
+    let (source, mapping) = r.as_broadcast(bound)?;
+    let (least, greatest) = value_range(r, positions);
+    let (low, high) = ((least - 1).max(type_range(ty).0), greatest + 1);
+    let [uses, bounds] = [bound, source].map(|id| r[id].array().element_count());
+    let fits = i32::try_from(low).is_ok() && i32::try_from(high).is_ok();
+    // A comparison with one number is better made before the broadcast.
+    (fits && least < greatest && uses / CLAMPED_USES > bounds).then(|| {
+        let raised = r.binary_with(BinaryOp::Maximum, source, low as f64);
+        let clamped = r.binary_with(BinaryOp::Minimum, raised, high as f64);
+        r.broadcast(clamped, &dims, &mapping)
     })
 }
 
