@@ -17,6 +17,7 @@ mod limits;
 mod loops;
 mod newest_formats;
 mod plans;
+mod records;
 mod replicas;
 mod shuffles;
 mod stack;

@@ -56,7 +56,8 @@ fn a_softmax_and_a_stack_of_columns_fetch_their_next_tile() {
         }";
     let stack = "ENTRY main {
             a = f32[9001,1] parameter(0)  b = f32[9001,1] parameter(1)
-            ROOT y = concatenate(a, b, exponential(a), negate(b), abs(a), add(a, b)), dimensions={1}
+            c = exponential(a)  d = add(a, b)
+            ROOT y = concatenate(a, b, c, d, b, a, d, c, a, c, b, d, d, b, c, a, b), dimensions={1}
         }";
     for text in [softmax, stack] {
         assert_uses(text, "prefetched_bytes=1000", "prefetcht0");

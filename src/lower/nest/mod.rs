@@ -1,6 +1,7 @@
 //! Emits a loop nest, at any lane count: as vector loops, or unrolled into scalars.
 
 mod evaluate;
+mod fields;
 mod held;
 mod packed;
 mod point;
@@ -304,6 +305,9 @@ impl<'n> NestEmitter<'n> {
             }
             self.prefetch_next_tiles(&mut points);
             self.long_reductions(&mut points);
+            if let Some(pointer) = self.output_of_records(tiling, outputs) {
+                return self.store_records(&mut points, tiling.fields, pointer);
+            }
             return self.store_batch(&mut points, outputs);
         };
         let mut body = |this: &mut Self, start: &Position, count, nothing| {

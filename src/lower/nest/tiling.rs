@@ -60,6 +60,8 @@ pub(crate) struct Tiling {
     pub(super) transposes: bool,
     /// The size of an element, if the innermost level is [packed](super::packed).
     pub(super) packed_bytes: Option<usize>,
+    /// How many neighbouring points of a batch are the [fields](super::fields) of the same records.
+    pub(super) fields: usize,
 }
 
 impl Tiling {
@@ -68,6 +70,9 @@ impl Tiling {
         let model = CostModel::new(settings, nest, largest_bytes);
         if let Some(packed) = model.packed(settings.machine.vector_bits) {
             return packed;
+        }
+        if let Some(by_records) = model.by_records() {
+            return by_records;
         }
         let loops = &nest.loops[..];
         let single = (0..loops.len()).rev().map(|axis| &loops[axis..=axis]);
@@ -199,6 +204,28 @@ impl<'n> CostModel<'n> {
             across: Vec::new(),
             transposes: false,
             packed_bytes: Some(bytes),
+            fields: 1,
+        })
+    }
+
+    /// A record in each lane, and a vector for each field, if the nest stacks columns.
+    fn by_records(&self) -> Option<Tiling> {
+        let nest = self.nest;
+        let fields = nest.field_loops(self.thresholds)?;
+        let (&record, outer) = nest.loops[..nest.loops.len() - fields.len()].split_last()?;
+        let lanes = nest.extent(record).min(self.max_lanes).next_power_of_two();
+        let mut levels: Vec<_> = outer.iter().map(|&variable| (variable, 1)).collect();
+        levels.push((record, lanes));
+        levels.extend(fields.iter().map(|&variable| (variable, nest.extent(variable))));
+        self.can_store(&[record]).then(|| Tiling {
+            lanes,
+            index_lane: self.index_lane,
+            levels,
+            lane_variables: NodeIds::from_slice(&[record]),
+            across: Vec::new(),
+            transposes: false,
+            packed_bytes: None,
+            fields: nest.points(fields),
         })
     }
 
@@ -377,6 +404,7 @@ impl<'n> CostModel<'n> {
             across,
             transposes: false,
             packed_bytes: None,
+            fields: 1,
         };
         let Some(&first) = variables.first() else {
             // A load may wait until every earlier store has its address, so indices are read in advance.

@@ -116,6 +116,52 @@ impl Emitter {
         Value::new(self.cast(picked.raw, self.type_for(lane, lanes)), lane, lanes)
     }
 
+    /// Lane 0 of each of the vectors, then lane 1 of each, and so on, in as many vectors again.
+    ///
+    /// Each half of the vectors is interleaved first, so that a result draws on at most four.
+    pub(crate) fn interleave_all(&mut self, vectors: &[Value]) -> Vec<Value> {
+        let (count, lanes) = (vectors.len(), vectors[0].lanes());
+        if count == 1 || lanes == 1 {
+            return vectors.to_vec();
+        }
+        let half = count / 2;
+        let mut sources = self.interleave_all(&vectors[..half]);
+        sources.extend(self.interleave_all(&vectors[half..]));
+        let source_of = |position: usize| match (position / count, position % count) {
+            (lane, vector) if vector < half => lane * half + vector,
+            (lane, vector) => lanes * half + lane * (count - half) + vector - half,
+        };
+        let mut results = Vec::with_capacity(count);
+        for first in (0..count * lanes).step_by(lanes) {
+            let wanted: PerLane<_> = (first..first + lanes).map(source_of).collect();
+            results.push(self.pick_among(&sources, &wanted));
+        }
+        results
+    }
+
+    /// The lanes `wanted`, which count through all of `sources`.
+    fn pick_among(&mut self, sources: &[Value], wanted: &[usize]) -> Value {
+        let lanes = wanted.len();
+        let mut result = sources[wanted[0] / lanes];
+        // For each lane, where `result` holds its element, once it does.
+        let mut found: PerLane<_> = (wanted.iter())
+            .map(|index| (index / lanes == wanted[0] / lanes).then_some(index % lanes))
+            .collect();
+        while let Some(missing) = found.iter().position(Option::is_none) {
+            let source = wanted[missing] / lanes;
+            for (found, index) in found.iter_mut().zip(wanted) {
+                if index / lanes == source {
+                    *found = Some(lanes + index % lanes);
+                }
+            }
+            result = self.shuffle_pair(result, sources[source], &found);
+            for (lane, found) in found.iter_mut().enumerate() {
+                *found = found.map(|_| lane);
+            }
+        }
+        self.shuffle(result, &found)
+    }
+
     /// [`Self::permute`], in which `None` and missing lanes may hold anything.
     pub(super) fn shuffle(&mut self, vector: Value, indices: &[Option<usize>]) -> Value {
         if vector.is_scalar() || self.known_bits(vector).is_some() {

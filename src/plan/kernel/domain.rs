@@ -108,7 +108,7 @@ impl Region {
         let mut finished = Vec::new();
         let mut pending = std::collections::VecDeque::from([(self, nest)]);
         while let Some((region, nest)) = pending.pop_front() {
-            let Some((axis, at)) = useful_cut(&nest).filter(|_| budget > 0) else {
+            let Some((axis, at)) = useful_cut(&nest, thresholds).filter(|_| budget > 0) else {
                 finished.push(nest);
                 continue;
             };
@@ -162,12 +162,15 @@ fn useful_factor(nest: &Nest, loops: &[NodeId]) -> Option<(usize, usize)> {
 }
 
 /// A loop, and a step at which some test of it starts or stops to be decided.
-fn useful_cut(nest: &Nest) -> Option<(usize, usize)> {
+fn useful_cut(nest: &Nest, thresholds: &Thresholds) -> Option<(usize, usize)> {
+    // The loops over a record's fields are unrolled, which decides their tests.
+    let uncut = nest.field_loops(thresholds).map_or(0, <[_]>::len);
     let tests = nest.nodes.values().rev().flat_map(|node| match &node.operation {
         Operation::Choose { .. } | Operation::Reduce(_) => node.operation.indices(),
         _ => &[],
     });
-    tests.filter_map(|test| cut_for(nest, test)).min_by_key(|&(axis, _)| axis)
+    let cuts = tests.filter_map(|test| cut_for(nest, test));
+    cuts.filter(|&(axis, _)| axis < nest.loops.len() - uncut).min_by_key(|&(axis, _)| axis)
 }
 
 fn cut_for(nest: &Nest, test: &Index) -> Option<(usize, usize)> {

@@ -4,10 +4,14 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
 
 use super::{Bounds, Index};
+use crate::context::Thresholds;
 use crate::hlo::{ComputationId, Op};
 use crate::literal::ArrayLiteral;
-use crate::passes::cost::element_cost;
+use crate::passes::cost::{SHORT_REDUCTION, element_cost};
 use crate::shape::ElementType;
+
+/// The most fields, on average, in each of the parts that make a record.
+const MAX_COLUMN_WIDTH: usize = 3;
 
 /// A node's position in its nest. A node comes after those that it uses.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -225,6 +229,33 @@ impl Nest {
 
     pub(crate) fn bounds(&self, index: &Index) -> Bounds {
         index.bounds(|node| self[node].bounds)
+    }
+
+    /// If the nest stacks columns into short records, the innermost loops, which run over their fields.
+    /// The loop before those is long, and the fields share their loads if each iteration makes them all.
+    pub(crate) fn field_loops(&self, thresholds: &Thresholds) -> Option<&[NodeId]> {
+        let is_long = |&variable: &NodeId| self.extent(variable) >= thresholds.batch_length;
+        let fields = &self.loops[self.loops.iter().rposition(is_long)? + 1..];
+        let count = self.points(fields);
+        if !(2..=thresholds.stacked_fields).contains(&count) || self.combiner.is_some() {
+            return None;
+        }
+        let mut choices = 0;
+        for node in self.nodes.values() {
+            match &node.operation {
+                Operation::Choose { test, .. } if test.nodes().all(|id| fields.contains(&id)) => {
+                    choices += 1;
+                }
+                Operation::Reduce(reduction)
+                    if self.points(&reduction.variables) > SHORT_REDUCTION =>
+                {
+                    return None;
+                }
+                _ => {}
+            }
+        }
+        // Wider parts are better copied along their rows.
+        (choices > 0 && count <= MAX_COLUMN_WIDTH * (choices + 1)).then_some(fields)
     }
 
     /// Whether no two steps of the outermost loop can store to one element.

@@ -60,10 +60,13 @@ impl Builder<'_> {
 
     /// Many long columns, side by side.
     pub fn stacked_columns(&mut self) -> Option<Value> {
-        let (ty, rows) = (self.choose.pick(&[F32, F64, S32, S8]), self.choose.between(900, 3000));
+        let (ty, rows) = match self.choose.one_in(2) {
+            true => (self.choose.pick(&[F32, F64, S32, S8]), self.choose.between(900, 3000)),
+            false => (self.any_type(), self.choose.between(16, 80)),
+        };
         self.at_size(rows, |this| {
             let mut columns = Vec::new();
-            for _ in 0..this.choose.between(5, 12) {
+            for _ in 0..this.choose.between(2, 12) {
                 let width = this.choose.pick(&[1, 1, 1, 2, 3]);
                 columns.push(this.operand(ty, &[rows, width]));
             }

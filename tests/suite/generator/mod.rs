@@ -125,7 +125,7 @@ const MOTIFS: [(usize, Step); 20] = [
     (4, |b| b.wide_transpose()),
     (3, |b| b.stencil()),
     (4, |b| b.thin_product()),
-    (3, |b| b.stacked_columns()),
+    (8, |b| b.stacked_columns()),
     (3, |b| b.long_reduction()),
     (2, |b| b.tall_layers()),
 ];
