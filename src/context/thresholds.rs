@@ -170,7 +170,7 @@ thresholds! {
     /// Elements. So many records fill vectors, and a shorter record seldom does.
     batch_length: 16, 3..=64;
     /// Elements. The columns of a record with no more are made together, and interleaved in registers.
-    stacked_fields: registers / 2, 1..=32;
+    stacked_fields: 16, 1..=32;
     /// Channels. A convolution with fewer is quicker with its pixels along the lanes.
     lane_channels: (vector_bits / 16).max(16), 1..=256;
     /// Bytes. A shorter slice is copied, since that costs less than what a view hides from grouping.

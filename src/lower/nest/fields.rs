@@ -16,7 +16,7 @@ use crate::lower::element::{self, Element, lane_of};
 use crate::native::{Lane, Value};
 
 impl NestEmitter<'_> {
-    /// The nest's output, if it is records of real numbers that follow each other in memory.
+    /// The nest's output, if it is records of real numbers whose fields follow each other in memory.
     pub(super) fn output_of_records(&self, tiling: &Tiling, outputs: &[Operand]) -> Option<Value> {
         let nest = self.nest;
         let (&[Operand::Memory { pointer, .. }], &[value]) = (outputs, &nest.values[..]) else {
@@ -34,7 +34,7 @@ impl NestEmitter<'_> {
         let is_dense = |at: usize| {
             nest.offset.coefficient(nest.loops[at]) == nest.points(&nest.loops[at + 1..]) as i64
         };
-        (record..nest.loops.len()).all(is_dense).then_some(pointer)
+        (record + 1..nest.loops.len()).all(is_dense).then_some(pointer)
     }
 
     /// Computes every value of the batch before it stores any, since an output may be an input's buffer.
@@ -49,8 +49,8 @@ impl NestEmitter<'_> {
             let vectors = self.e.interleave_all(values);
             for (first, vector) in (0..elements).step_by(lanes).zip(vectors) {
                 let offset_of = |index: usize| {
-                    (index < elements)
-                        .then(|| start.in_lane(0).wrapping_add(index as i64).wrapping_mul(size))
+                    let at = start.in_lane(index / fields).wrapping_add((index % fields) as i64);
+                    (index < elements).then(|| at.wrapping_mul(size))
                 };
                 let offsets: SmallVec<[_; 16]> = (first..first + lanes).map(offset_of).collect();
                 element::store(self.e, ty, base, &offsets, Element::real(vector));

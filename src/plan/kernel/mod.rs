@@ -21,8 +21,8 @@ pub(super) use window::{PlainCopy, Strides, Window};
 
 use crate::context::Thresholds;
 
-/// So few elements fill only part of a cache line.
-const COLUMN_WIDTH: usize = 4;
+/// So few elements fill a cache line or two at most.
+const COLUMN_WIDTH: usize = 16;
 
 /// How a kernel reads one of its inputs, from the most restricted way to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -64,13 +64,13 @@ impl Kernel {
         }
     }
 
-    /// Whether many nests each store a few elements of every row, as those of a stack of columns do.
+    /// Whether several nests each store a few elements of every row, as those of a stack of columns do.
     pub(crate) fn stores_columns(&self) -> bool {
         let is_column = |nest: &&Nest| {
             nest.rows.is_some_and(|span| Some(span.count) == self.rows && span.scale == 1)
                 && nest.points(&nest.loops[1..]) <= COLUMN_WIDTH
         };
-        self.nests.iter().filter(is_column).count() > COLUMN_WIDTH
+        self.nests.iter().filter(is_column).count() > 2
     }
 }
 
