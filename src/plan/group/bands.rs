@@ -133,7 +133,7 @@ impl Rule for Banded {
         joins
     }
 
-    fn may_move_up(step: &Step, _: &Values) -> bool {
+    fn may_move_up(&self, step: &Step, _: &Former<'_>) -> bool {
         step.members().all(|step| match step {
             Step::Scalar(stage) => !stage.updates_in_place,
             Step::Kernel(stage) => !stage.updates_in_place,

@@ -104,7 +104,7 @@ trait Rule {
     fn admits(&mut self, step: &mut Step, group: &Candidate, former: &Former<'_>) -> bool;
 
     /// Whether `step`, which needs nothing of the group, may run before it.
-    fn may_move_up(step: &Step, values: &Values) -> bool;
+    fn may_move_up(&self, step: &Step, former: &Former<'_>) -> bool;
 
     /// For each of two or more members, whether it stays. None that stays needs one that goes.
     fn settle(&mut self, members: &[&Step], former: &Former<'_>) -> Vec<bool>;
@@ -113,7 +113,7 @@ trait Rule {
     fn close(&mut self, members: Vec<Step>, former: &mut Former<'_>) -> Group;
 
     /// Sees each step that ends up before the next group.
-    fn pass(&mut self, _step: &Step, _values: &Values) {}
+    fn pass(&mut self, _step: &mut Step, _values: &Values) {}
 }
 
 impl Former<'_> {
@@ -151,10 +151,10 @@ impl Former<'_> {
         while !pending.is_empty() {
             let roles = self.roles(&mut pending, rule).unwrap_or_else(|| vec![Role::Before]);
             let (mut members, mut later) = (Vec::new(), Vec::new());
-            for (role, step) in roles.iter().zip(pending.drain(..roles.len())) {
+            for (role, mut step) in roles.iter().zip(pending.drain(..roles.len())) {
                 match role {
                     Role::Before => {
-                        rule.pass(&step, self.values);
+                        rule.pass(&mut step, self.values);
                         steps.push(step);
                     }
                     Role::Member => members.push(step),
@@ -171,7 +171,7 @@ impl Former<'_> {
     }
 
     /// The roles of some first steps, up to the last member, if they hold a group that pays.
-    fn roles<R: Rule>(&self, steps: &mut VecDeque<Step>, rule: &mut R) -> Option<Vec<Role>> {
+    fn roles(&self, steps: &mut VecDeque<Step>, rule: &mut impl Rule) -> Option<Vec<Role>> {
         if !rule.starts(&mut steps[0], self) {
             return None;
         }
@@ -187,7 +187,7 @@ impl Former<'_> {
                 Role::After
             } else if !group.reads_view_of_member(step, values) && rule.admits(step, &group, self) {
                 Role::Member
-            } else if R::may_move_up(step, values) && !group.reads_from(step, Role::Member, values)
+            } else if rule.may_move_up(step, self) && !group.reads_from(step, Role::Member, values)
             {
                 Role::Before
             } else {

@@ -103,8 +103,21 @@ impl Rule for Tiles<'_> {
         true
     }
 
-    fn may_move_up(step: &Step, values: &Values) -> bool {
-        only_defines_scalars(step, values)
+    /// A small kernel, such as one that prepares indices, need not come between two large ones.
+    fn may_move_up(&self, step: &Step, former: &Former<'_>) -> bool {
+        match step {
+            Step::Draft(stage) => {
+                !stage.updates_in_place
+                    && self.drafts[stage.kernel].work < former.thresholds.tiled_work
+            }
+            _ => only_defines_scalars(step, former.values),
+        }
+    }
+
+    fn pass(&mut self, step: &mut Step, _: &Values) {
+        if let Step::Draft(draft) = step {
+            *step = Step::Kernel(draft.take_with(self.drafts[draft.kernel].alone()));
+        }
     }
 
     fn settle(&mut self, members: &[&Step], _: &Former<'_>) -> Vec<bool> {

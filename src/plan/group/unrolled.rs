@@ -100,8 +100,8 @@ impl Rule for Unrolled {
         true
     }
 
-    fn may_move_up(step: &Step, values: &Values) -> bool {
-        only_defines_scalars(step, values)
+    fn may_move_up(&self, step: &Step, former: &Former<'_>) -> bool {
+        only_defines_scalars(step, former.values)
     }
 
     /// Scalar code moves elements for nothing, so such a step stays only if it feeds another.
@@ -129,7 +129,7 @@ impl Rule for Unrolled {
         Group { level: Level::Unrolled, steps }
     }
 
-    fn pass(&mut self, step: &Step, values: &Values) {
+    fn pass(&mut self, step: &mut Step, values: &Values) {
         step.for_each_output(|id| {
             if matches!(step, Step::Scalar(_)) || values[id].is_in_registers() {
                 self.scalars.insert(id);
