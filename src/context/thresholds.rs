@@ -81,7 +81,7 @@ thresholds! {
     fusion_size: 768, 2..=768;
     /// Elements. A smaller constant goes into its kernels, where known indices need no gather.
     fused_constant_elements: 64, 1..=1024;
-    /// Elements. A smaller update of most of an array costs more in loops over its edges than in a second pass.
+    /// Elements. A smaller array is sooner updated in place than built anew around its update.
     stencil_elements: 4096, 1..=1 << 20;
 
     /// Bytes. A few elements are added to a larger array in place, which ends its fusions there.

@@ -4,10 +4,10 @@
 //! and then moved. Joined to the old edges, it takes one pass.
 
 use super::PassOptions;
-use super::rewriter::{Rewriter, rewrite_computation};
+use super::rewriter::rewrite_computation;
+use super::simplify::frame;
 use crate::error::Result;
-use crate::hlo::{HloModule, Instruction, InstructionId as Id, Op};
-use crate::shape::Dims;
+use crate::hlo::{HloModule, Instruction, Op};
 
 /// Each dimension with edges adds loop nests to compile.
 const MAX_RANK: usize = 4;
@@ -40,27 +40,4 @@ pub(super) fn run(module: &mut HloModule, options: &PassOptions<'_>) -> Result<b
         }
     }
     Ok(changed)
-}
-
-/// Concatenates the update with the edges around it, from the innermost dimension outwards.
-fn frame(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<Id> {
-    let (array, mut framed) = (instruction.operands[0], instruction.operands[1]);
-    let (dims, mut sizes) = (r.dims(array), r.dims(framed));
-    let start = |(dimension, &start): (usize, &Id)| {
-        let start = r[start].as_constant()?.integer_at(0)?;
-        Some(start.clamp(0, (dims[dimension] - sizes[dimension]) as i128) as usize)
-    };
-    let mut starts: Dims =
-        instruction.operands[2..].iter().enumerate().map(start).collect::<Option<_>>()?;
-    for dimension in (0..dims.len()).rev() {
-        let (low, high) = (starts[dimension], starts[dimension] + sizes[dimension]);
-        let [before, after] = [0..low, high..dims[dimension]].map(|edge| {
-            (starts[dimension], sizes[dimension]) = (edge.start, edge.len());
-            (!edge.is_empty()).then(|| r.block(array, &starts, &sizes))
-        });
-        let pieces: Vec<_> = [before, Some(framed), after].into_iter().flatten().collect();
-        framed = r.concatenate(&pieces, dimension);
-        (starts[dimension], sizes[dimension]) = (0, dims[dimension]);
-    }
-    Some(framed)
 }

@@ -3,7 +3,7 @@
 use hlojit::{ArrayLiteral, Stage};
 
 use crate::forms::{check, check_on};
-use crate::plans::stage;
+use crate::plans::{scratch_bytes, stage, steps};
 use crate::support::Slack;
 
 /// Reverses the order of the columns of each record, and negates every other one.
@@ -44,6 +44,34 @@ fn records_with_gaps_between_them_leave_the_gaps_alone() {
         i = s32[] constant(0)
         ROOT y = dynamic-update-slice(f32[2,5000,4] parameter(2), pairs, i, i, s32[] parameter(3))
     }";
+    check(text, Slack::None);
+}
+
+#[test]
+fn updates_of_fields_become_one_kernel() {
+    // The last start is out of range, and is clamped.
+    let text = "ENTRY main {
+        x = f32[3001,3,3] parameter(0)
+        one = f32[3001,1,1] parameter(1)  row = f32[3001,1,2] parameter(2)
+        i = s32[] constant(0)  j = s32[] constant(1)  k = s32[] constant(7)
+        a = dynamic-update-slice(x, one, i, j, j)
+        b = dynamic-update-slice(a, row, i, j, i)
+        ROOT c = dynamic-update-slice(b, row, k, k, k)
+    }";
+    assert_eq!(steps(text), ["kernel"]);
+    check(text, Slack::None);
+}
+
+#[test]
+fn a_kernel_of_indices_does_not_keep_padded_images_in_memory() {
+    let text = "ENTRY main {
+        padded = pad(f32[100,20,20] parameter(0), f32[] constant(0)), padding=0_0x4_4x4_4
+        corners = negate(s32[100,2] parameter(1))
+        ROOT crops = f32[100,20,20] gather(padded, corners), offset_dims={1,2}, collapsed_slice_dims={},
+            start_index_map={1,2}, operand_batching_dims={0}, start_indices_batching_dims={0},
+            index_vector_dim=1, slice_sizes={1,20,20}
+    }";
+    assert!(scratch_bytes(text) < 4096);
     check(text, Slack::None);
 }
 

@@ -28,7 +28,10 @@ pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Optio
             if earlier.op == Op::DynamicUpdateSlice && earlier.operands[1..] == operands[1..] {
                 return Some(operands[0]);
             }
-            (r[operands[1]].shape == instruction.shape).then_some(operands[1])
+            if r[operands[1]].shape == instruction.shape {
+                return Some(operands[1]);
+            }
+            sets_fields(r, instruction).then(|| frame(r, instruction))?
         }
         Op::Gather(gather) => {
             let slice = gather_one(r, gather, operands[0], operands[1])?;
@@ -40,6 +43,43 @@ pub(super) fn simplify(r: &mut Rewriter<'_>, instruction: &Instruction) -> Optio
         }
         _ => None,
     }
+}
+
+/// Whether an update sets some fields in each of many short records. In place it would touch every
+/// cache line all the same, and fuse with nothing.
+fn sets_fields(r: &Rewriter<'_>, instruction: &Instruction) -> bool {
+    let thresholds = &r.state().shared.thresholds;
+    let (whole, part) = (instruction.array(), r[instruction.operands[1]].array());
+    let batch_rank = whole.dims().iter().zip(part.dims()).take_while(|(a, b)| a == b).count();
+    let fields: usize = whole.dims()[batch_rank..].iter().product();
+    // A loop's state needs no copy, so there a few fields of a long record are quicker in place.
+    let is_state = matches!(r[instruction.operands[0]].op, Op::GetTupleElement(_));
+    let most_fields = thresholds.stacked_fields / if is_state { 2 } else { 1 };
+    fields <= most_fields && whole.element_count() >= thresholds.stencil_elements
+}
+
+/// Concatenates an update with the edges around it, from the innermost dimension outwards. `None`
+/// unless its start is constant.
+pub(in crate::passes) fn frame(r: &mut Rewriter<'_>, instruction: &Instruction) -> Option<Id> {
+    let (array, mut framed) = (instruction.operands[0], instruction.operands[1]);
+    let (dims, mut sizes) = (r.dims(array), r.dims(framed));
+    let start = |(dimension, &start): (usize, &Id)| {
+        let start = r[start].as_constant()?.integer_at(0)?;
+        Some(start.clamp(0, (dims[dimension] - sizes[dimension]) as i128) as usize)
+    };
+    let mut starts: Dims =
+        instruction.operands[2..].iter().enumerate().map(start).collect::<Option<_>>()?;
+    for dimension in (0..dims.len()).rev() {
+        let (low, high) = (starts[dimension], starts[dimension] + sizes[dimension]);
+        let [before, after] = [0..low, high..dims[dimension]].map(|edge| {
+            (starts[dimension], sizes[dimension]) = (edge.start, edge.len());
+            (!edge.is_empty()).then(|| r.block(array, &starts, &sizes))
+        });
+        let pieces: Vec<_> = [before, Some(framed), after].into_iter().flatten().collect();
+        framed = r.concatenate(&pieces, dimension);
+        (starts[dimension], sizes[dimension]) = (0, dims[dimension]);
+    }
+    Some(framed)
 }
 
 fn dynamic_slice(r: &mut Rewriter<'_>, array: Id, starts: &[Id], sizes: &[usize]) -> Option<Id> {

@@ -21,6 +21,7 @@ mod rotation;
 mod slices;
 mod sparse_results;
 
+pub(super) use indexing::frame;
 pub(super) use loops::{parameter_slot, passes_through};
 pub(super) use ranges::type_range;
 use std::cell::{Cell, RefCell};

@@ -82,6 +82,30 @@ impl Builder<'_> {
         })
     }
 
+    /// Sets some fields of many short records, a few times over.
+    pub fn updated_fields(&mut self) -> Option<Value> {
+        let mut dims = vec![self.choose.between(1400, 2100), self.choose.between(2, 4)];
+        if self.choose.one_in(2) {
+            dims.push(self.choose.between(2, 4));
+        }
+        let ty = self.any_type();
+        self.at_size(dims.iter().product(), |this| {
+            let mut x = this.operand(ty, &dims);
+            for _ in 0..this.choose.between(1, 3) {
+                let mut sizes = dims.clone();
+                sizes[1..].iter_mut().for_each(|size| *size = this.choose.between(1, *size));
+                let mut operands = vec![x.clone(), this.operand(ty, &sizes)];
+                for _ in &dims {
+                    let start = this.choose.below(4) as i64;
+                    operands.push(this.splat(S32, &[], start));
+                }
+                let result = (ty, &dims[..], x.trust.or(operands[1].trust));
+                x = this.op(result, "dynamic-update-slice", &Vec::from_iter(&operands), "");
+            }
+            Some(x)
+        })
+    }
+
     /// A transpose of whole vectors each way, with or without other work in its kernel.
     pub fn wide_transpose(&mut self) -> Option<Value> {
         let dims =

@@ -107,7 +107,7 @@ const STEPS: [(usize, Step); 47] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 20] = [
+const MOTIFS: [(usize, Step); 21] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
     (25, |b| b.deep_chain()),
@@ -126,6 +126,7 @@ const MOTIFS: [(usize, Step); 20] = [
     (3, |b| b.stencil()),
     (4, |b| b.thin_product()),
     (8, |b| b.stacked_columns()),
+    (4, |b| b.updated_fields()),
     (3, |b| b.long_reduction()),
     (2, |b| b.tall_layers()),
 ];
