@@ -63,6 +63,37 @@ fn a_counter_that_leaves_the_array_is_clamped() {
     }
 }
 
+/// A hash whose next state comes from a table, at an `index` made from the state `h`.
+fn table_loop(ty: &str, index: &str) -> String {
+    let body = format!(
+        "last = slice(x), slice={{[0:1]}}
+        h = {ty}[] reshape(last)
+        entry = {ty}[1] dynamic-slice(x, {index}), dynamic_slice_sizes={{1}}
+        first = add(entry, multiply(last, {ty}[1] constant({{1664525}})))
+        next = dynamic-update-slice(x, first, s32[] constant(0))"
+    );
+    loop_over(&format!("{ty}[256]"), 500, &body)
+}
+
+#[test]
+fn a_masked_or_shifted_index_is_clamped_only_if_it_can_leave_its_table() {
+    let cases = [
+        ("u32", "and", 255, true),
+        ("u32", "shift-right-logical", 24, true),
+        ("u64", "shift-right-logical", 56, true),
+        ("u32", "and", 256, false),
+        ("s32", "and", -2, false),
+        ("u32", "shift-right-logical", 23, false),
+        ("u64", "shift-right-logical", 24, false),
+    ];
+    for (ty, op, constant, stays_inside) in cases {
+        let text = table_loop(ty, &format!("{op}(h, {ty}[] constant({constant}))"));
+        let code = stage(&text, Stage::Clif);
+        assert_eq!(code.contains("select"), !stays_inside, "{op} {constant}: {code}");
+        check(&text, Slack::None);
+    }
+}
+
 #[test]
 fn a_fixed_matrix_is_padded_to_whole_vectors_before_its_loop() {
     for summed in [0, 1] {

@@ -62,6 +62,15 @@ impl Emitter {
                 let (a, b) = (operand(0)?, operand(1)?);
                 Some([a[0].checked_sub(b[1])?, a[1].checked_sub(b[0])?])
             }
+            Opcode::Band => {
+                let masks = [0, 1].into_iter().filter_map(operand).filter(|&[low, _]| low >= 0);
+                Some([0, masks.map(|[_, high]| high).min()?])
+            }
+            Opcode::Ushr => {
+                let width = self.raw_type(raw).bits() as i32;
+                let [least, _] = operand(1).filter(|&[low, high]| low >= 0 && high < width)?;
+                Some([0, i32::try_from(u64::MAX >> (64 - width + least)).ok()?])
+            }
             _ => None,
         }
     }
