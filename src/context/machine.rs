@@ -42,7 +42,7 @@ impl Machine {
             vector_registers,
             has_fma: !is_x86 || processor.instruction_set != InstructionSet::Portable,
             thresholds: Thresholds::new(
-                processor.caches,
+                processor,
                 vector_bits,
                 vector_registers,
                 pipelines,

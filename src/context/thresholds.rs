@@ -6,14 +6,14 @@
 use std::hash::BuildHasher;
 use std::ops::RangeInclusive;
 
-use hlojit_runtime::Caches;
+use hlojit_runtime::Processor;
 use rustc_hash::FxBuildHasher;
 
 use crate::error::{Error, Result, bail, ensure};
 
 /// Each entry is `name: value, the values that are allowed`.
 macro_rules! thresholds {
-    (|$caches:ident, $vector_bits:ident, $registers:ident, $pipelines:ident, $is_intel:ident|
+    (|$processor:ident, $vector_bits:ident, $registers:ident, $pipelines:ident, $is_intel:ident|
      $($(#[$doc:meta])* $name:ident: $value:expr, $allowed:expr;)*) => {
         #[derive(Clone, Debug, PartialEq)]
         pub(crate) struct Thresholds {
@@ -21,7 +21,7 @@ macro_rules! thresholds {
         }
 
         impl Thresholds {
-            pub(super) fn new($caches: Caches, $vector_bits: usize, $registers: usize, $pipelines: usize, $is_intel: bool) -> Self {
+            pub(super) fn new($processor: Processor, $vector_bits: usize, $registers: usize, $pipelines: usize, $is_intel: bool) -> Self {
                 Self { $($name: within($value, $allowed),)* }
             }
 
@@ -33,7 +33,7 @@ macro_rules! thresholds {
 }
 
 thresholds! {
-    |caches, vector_bits, registers, pipelines, is_intel|
+    |processor, vector_bits, registers, pipelines, is_intel|
 
     // Scalars or vectors.
 
@@ -74,7 +74,7 @@ thresholds! {
     /// Work for an element. So little is repeated sooner than stored and loaded again.
     repeated_work: 3, 0..=3;
     /// Elements. Each slice of a larger array is computed where it is used, which takes more code.
-    divided_elements: caches.second_level / 16, 1..=1 << 20;
+    divided_elements: processor.caches.second_level / 16, 1..=1 << 20;
     /// Elements. Each slice of a smaller gather is picked where it is used, as the rows of a pivoted matrix are.
     picked_elements: 64, 1..=1024;
     /// Instructions. A larger fusion needs too many registers, and compiles slowly.
@@ -85,7 +85,7 @@ thresholds! {
     stencil_elements: 4096, 1..=1 << 20;
 
     /// Bytes. A few elements are added to a larger array in place, which ends its fusions there.
-    sparse_sum_bytes: caches.first_level / 2, 1..=1 << 20;
+    sparse_sum_bytes: processor.caches.first_level / 2, 1..=1 << 20;
 
     // Reductions.
 
@@ -119,9 +119,9 @@ thresholds! {
     /// Bytes. The most that the arena grows by, for operands that are packed before a loop.
     packed_bytes: 6 << 20, 0..=1 << 30;
     /// Bytes. The same for matrices whose rows are padded. Larger ones wait for memory, however they are aligned.
-    padded_bytes: caches.second_level, 0..=1 << 24;
+    padded_bytes: processor.caches.second_level, 0..=1 << 24;
     /// Bytes. A loop's fixed matrix is kept transposed as well, if both forms stay in cache.
-    transposed_weight_bytes: 2 * caches.first_level, 0..=1 << 20;
+    transposed_weight_bytes: 2 * processor.caches.first_level, 0..=1 << 20;
     /// Terms. A longer sum runs well along the lanes, and needs no transposed matrix.
     transposed_weight_terms: 64, 1..=1024;
     /// Rows. A factorization of this order is generated code, whose size grows with the cube.
@@ -138,14 +138,14 @@ thresholds! {
 
     /// Work. A kernel with less is one call, with no rows to tile or to share among threads.
     tiled_work: 1 << 15, 1..=1 << 24;
-    /// Work. A row with no more lets a tile of rows stay in the nearest caches.
-    row_work: caches.first_level / 2, 1..=1 << 20;
+    /// Work. A row with no more lets a tile of rows stay in the nearest processor.caches.
+    row_work: processor.caches.first_level / 2, 1..=1 << 20;
     /// Rows. Fewer cannot keep threads evenly busy.
     few_rows: 32, 1..=256;
     /// Kernels. More in a tile's loop make its function slow to compile.
     tile_stages: 12, 1..=24;
     /// Bytes. A tile's rows, in all of its arrays, leave room in the first-level cache.
-    tile_bytes: caches.first_level / 4 * 3, 1..=96 << 10;
+    tile_bytes: processor.caches.first_level / 4 * 3, 1..=96 << 10;
     /// Bytes. The most that a tile keeps on the stack, which is small on some systems' threads.
     stack_bytes: 96 << 10, 0..=96 << 10;
     /// Work. The most of one kernel that becomes straight code.
@@ -155,11 +155,11 @@ thresholds! {
     /// Instructions. What a call takes, with the registers that it makes the caller save.
     call_cost: 48, 0..=256;
     /// Bytes. Less than this stays in cache between products and kernels, without bands.
-    band_traffic_bytes: 2 * caches.second_level, 1..=2 << 20;
+    band_traffic_bytes: 2 * processor.caches.second_level, 1..=2 << 20;
     /// Cycles for each of those bytes. Beside more, the traffic is a few percent of the time.
     band_cycles_per_byte: 5, 1..=1024;
     /// Bytes. What a step touches of a band leaves room in the second-level cache.
-    band_bytes: caches.second_level / 2, 1..=512 << 10;
+    band_bytes: processor.caches.second_level / 2, 1..=512 << 10;
     /// Bands. Fewer cannot keep threads evenly busy.
     few_bands: 16, 1..=64;
     /// Rows. A product spends too much on fetching its other operand for fewer at a time.
@@ -180,7 +180,7 @@ thresholds! {
     /// Bytes. A longer copy is a call.
     inline_copy_bytes: 128, 0..=1024;
     /// Bytes. A reduction or a transposition prefetches the rows of a larger array, which is not in cache already.
-    prefetched_bytes: caches.second_level / 2, 1..=1 << 20;
+    prefetched_bytes: processor.caches.second_level / 2, 1..=1 << 20;
     /// Bytes. A kernel that touches more overflows the last cache, and so writes its results past it.
     streamed_bytes: 64 << 20, 1..=1 << 40;
     /// Work for a byte. A kernel with so much hides the fetching of its group's next tile.
@@ -209,6 +209,9 @@ thresholds! {
     repeated_body_work: 96, 1..=512;
     /// Work for a point. In a smaller body, Intel's divider takes longer over a root of f64 than all the rest.
     root_work: if is_intel { 64 } else { 0 }, 0..=512;
+    /// Lanes. Fewer are loaded one by one, since a gather instruction runs from microcode on AMD's processors,
+    /// and on Intel's until Sapphire Rapids, which is known here by its bf16 products.
+    gather_lanes: if is_intel && processor.extensions.bf16_products { 4 } else { 16 }, 4..=32;
     /// Elements. A larger softmax avoids denormals, which cost only Intel processors dearly.
     softmax_elements: if is_intel { 128 } else { usize::MAX }, 1..=usize::MAX;
 }
@@ -272,10 +275,14 @@ impl Thresholds {
 mod tests {
     use std::collections::BTreeSet;
 
+    use hlojit_runtime::{Caches, InstructionSet};
+
     use super::*;
 
     fn thresholds(first_level: usize) -> Thresholds {
-        Thresholds::new(Caches { first_level, second_level: 1 << 20 }, 256, 16, 2, true)
+        let caches = Caches { first_level, second_level: 1 << 20 };
+        let processor = Processor { caches, ..Processor::generic(InstructionSet::Avx2) };
+        Thresholds::new(processor, 256, 16, 2, true)
     }
 
     #[test]

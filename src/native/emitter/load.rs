@@ -164,7 +164,7 @@ impl Emitter {
         access: Access,
     ) -> Value {
         let (lane, lanes) = (storage.lane(), byte_offsets.lanes());
-        if self.is_wide() && storage.bytes() >= 4 && lanes >= 4 {
+        if self.is_wide() && storage.bytes() >= 4 && lanes >= self.gather_lanes {
             let (args, ty) = ([base.raw, byte_offsets.raw], self.type_for(lane, lanes));
             return Value::new(
                 self.reserved_load(Reserved::Gather, &args, ty, access),
@@ -173,8 +173,7 @@ impl Emitter {
             );
         }
         let address = |index| {
-            let offset = self.extract(byte_offsets, index);
-            let offset = self.convert(offset, Lane::I64, true);
+            let offset = self.extract_offset(byte_offsets, index);
             Some(self.add(base, offset))
         };
         let addresses: PerLane<_> = (0..lanes).map(address).collect();
@@ -182,6 +181,22 @@ impl Emitter {
             [Some(address)] => self.load_scalar(storage, address, access),
             _ => self.load_each(storage, &addresses, access),
         }
+    }
+
+    /// A lane of signed offsets, in 64 bits.
+    fn extract_offset(&mut self, offsets: Value, index: usize) -> Value {
+        if offsets.lane != Lane::I32 || offsets.is_scalar() || !self.is_x86 {
+            let offset = self.extract(offsets, index);
+            return self.convert(offset, Lane::I64, true);
+        }
+        // Leaving a vector register is the slow step, so two lanes take it together.
+        let pair = self.extract_at(offsets.raw, types::I64, index / 2 * 8);
+        let pair = Value::new(pair, Lane::I64, 1);
+        if index % 2 == 1 {
+            return self.shr_arithmetic_by(pair, 32);
+        }
+        let low = self.convert(pair, Lane::I32, true);
+        self.convert(low, Lane::I64, true)
     }
 
     /// Hints that the byte at `offset`, which need not exist, will soon be read. Cranelift has no

@@ -63,6 +63,8 @@ pub(crate) struct Emitter {
     is_sse: bool,
     has_fma: bool,
     has_vector_popcount: bool,
+    /// The fewest lanes for which a gather instruction pays.
+    gather_lanes: usize,
     is_for_object_file: bool,
     expects_reloads: bool,
     entry: Block,
@@ -133,6 +135,7 @@ impl Emitter {
                 && target.machine.processor.instruction_set == InstructionSet::Portable,
             has_fma: target.machine.has_fma,
             has_vector_popcount: target.machine.processor.extensions.vector_popcount,
+            gather_lanes: target.machine.thresholds.gather_lanes,
             is_for_object_file: target.machine.is_for_object_file,
             expects_reloads: false,
             entry,

@@ -150,7 +150,14 @@ fn stores_write_only_their_elements() {
 #[test]
 fn gathers_take_signed_offsets() {
     let mut memory = Guarded::new();
-    for target in targets() {
+    let by_instruction_and_by_lane = |target: Target| {
+        [4, 32].map(|lanes| {
+            let mut target = target.clone();
+            target.machine.thresholds.gather_lanes = lanes;
+            target
+        })
+    };
+    for target in targets().flat_map(by_instruction_and_by_lane) {
         for (storage, index) in STORAGES.into_iter().flat_map(|s| [(s, Lane::I32), (s, Lane::I64)])
         {
             for lanes in lane_counts(&target, storage.lane().bits().max(index.bits())) {
