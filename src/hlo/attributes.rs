@@ -294,5 +294,12 @@ spelled! {
         // `exponential` and `divide` of f32 or f64, where the results may well be denormal.
         TinyExp = "hlojit$tiny_exponential",
         TinyDivide = "hlojit$tiny_divide",
+        // `power` of f32 or f64, where no exponent's magnitude is above `SMALL_EXPONENT`.
+        SmallPower = "hlojit$small_power",
     }
+}
+
+impl Intrinsic {
+    /// An exponent magnifies the error of its base's logarithm. Up to here, a short series hides that.
+    pub(crate) const SMALL_EXPONENT: f64 = 4.0;
 }

@@ -148,6 +148,9 @@ pub(super) fn apply(
         Op::Intrinsic(Intrinsic::TinyDivide) => {
             fold(inputs[0], &[(BinaryOp::Divide, inputs[1])], ty, output, scratch);
         }
+        Op::Intrinsic(Intrinsic::SmallPower) => {
+            fold(inputs[0], &[(BinaryOp::Power, inputs[1])], ty, output, scratch);
+        }
         Op::Intrinsic(function @ (Intrinsic::LogGamma | Intrinsic::Digamma)) => {
             let values = inputs[0].widen(&mut scratch.floats[0]);
             update(

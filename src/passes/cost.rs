@@ -15,6 +15,7 @@ pub(crate) fn element_cost(op: &Op, ty: ElementType) -> usize {
         Op::Unary(U::Sqrt | U::Sign | U::RoundNearestAfz) | Op::ReducePrecision { .. } => 4,
         Op::Unary(U::Rsqrt | U::CountLeadingZeros | U::PopulationCount) => 6,
         Op::Unary(_) | Op::Intrinsic(Intrinsic::TinyExp) => 24,
+        Op::Intrinsic(Intrinsic::SmallPower) => 36,
         Op::Intrinsic(Intrinsic::LogGamma | Intrinsic::Digamma) => 96,
         Op::Binary(B::Divide) | Op::Intrinsic(Intrinsic::TinyDivide) => 4,
         Op::Binary(B::Remainder) if ty.is_integer() => 4,

@@ -44,6 +44,7 @@ mod rewriter;
 mod scalar_computation;
 mod short_arrays;
 mod simplify;
+mod small_powers;
 mod softmax_tails;
 mod sparse_sums;
 mod split_concatenates;
@@ -151,6 +152,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("split-reductions", split_reductions::run),
     ("split-scatters", split_scatters::run),
     ("pad-weights", pad_weights::run),
+    ("small-powers", small_powers::run),
     ("softmax-tails", softmax_tails::run),
 ];
 

@@ -509,3 +509,33 @@ fn a_small_table_that_is_made_by_tiles_is_not_read_before_it_is_written() {
     }";
     check_on(text, &random_arguments(text), "few_rows=2,tiled_work=1", CLOSE);
 }
+
+#[test]
+fn a_small_constant_exponent_has_its_own_formula() {
+    let special = [0.0, -0.0, 1.0, -1.0, -8.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    let extreme = [1e-44, 1e-20, 3e38, 5e-324, 1e-160, f64::MAX];
+    let bases = special.into_iter().chain(extreme).chain((1..).map(|i| f64::from(i) / 7.0));
+    for (ty, relative, absolute) in [("f32", 1.2e-7, 1.5e-45), ("f64", f64::EPSILON, 5e-324)] {
+        let slack = Slack::Error { relative, absolute };
+        let arguments = [floats(ty, &[101], bases.clone())];
+        for (exponent, is_small) in [
+            ("0", true),
+            ("0.2", true),
+            ("-0.5", true),
+            ("3", true),
+            ("-4", true),
+            ("4.5", false),
+            ("nan", false),
+        ] {
+            let text = format!(
+                "ENTRY powers {{
+                    x = {ty}[101] parameter(0)  y = {ty}[] constant({exponent})
+                    ys = {ty}[101] broadcast(y), dimensions={{}}
+                    ROOT z = power(x, ys)
+                }}"
+            );
+            assert_eq!(stage(&text, Stage::Optimized).contains("small_power"), is_small);
+            check_on(&text, &arguments, "", slack);
+        }
+    }
+}

@@ -136,22 +136,15 @@ impl Site<'_> {
     }
 
     pub(super) fn intrinsic(&self, intrinsic: Intrinsic) -> Result<ArrayShape> {
-        match intrinsic {
-            Intrinsic::MultiplyAdd | Intrinsic::TinyDivide | Intrinsic::TinyExp => {
-                let common = match intrinsic {
-                    Intrinsic::MultiplyAdd => common_shape(&self.arrays::<3>()?),
-                    Intrinsic::TinyDivide => common_shape(&self.arrays::<2>()?),
-                    _ => common_shape(&self.arrays::<1>()?),
-                }?;
-                let ty = common.element_type();
-                accept(ty, matches!(ty, ElementType::F32 | ElementType::F64)).map(|()| common)
-            }
-            Intrinsic::LogGamma | Intrinsic::Digamma => {
-                let [operand] = self.arrays()?;
-                let ty = operand.element_type();
-                accept(ty, ty == ElementType::F64).map(|()| operand.clone())
-            }
-        }
+        use Intrinsic::*;
+        let common = match intrinsic {
+            Digamma | LogGamma | TinyExp => common_shape(&self.arrays::<1>()?),
+            SmallPower | TinyDivide => common_shape(&self.arrays::<2>()?),
+            MultiplyAdd => common_shape(&self.arrays::<3>()?),
+        }?;
+        let ty = common.element_type();
+        let takes_f32 = !matches!(intrinsic, Digamma | LogGamma);
+        accept(ty, ty == ElementType::F64 || ty == ElementType::F32 && takes_f32).map(|()| common)
     }
 
     pub(super) fn rng(&self, distribution: RngDistribution) -> Result<ArrayShape> {

@@ -140,6 +140,10 @@ pub(crate) fn apply(
             let scope = Scope::new(e);
             math::divide_tiny(scope.expr(first.value), scope.expr(operands[1].value)).into()
         }
+        Op::Intrinsic(Intrinsic::SmallPower) => {
+            let scope = Scope::new(e);
+            math::small_power(scope.expr(first.value), scope.expr(operands[1].value)).into()
+        }
         Op::Intrinsic(Intrinsic::MultiplyAdd) => {
             Element::real(e.fma(first.value, operands[1].value, operands[2].value))
         }

@@ -54,7 +54,7 @@ fn scale<'a>(x: Expr<'a>, n: Expr<'a>, exponent: Expr<'a>) -> Expr<'a> {
 }
 
 /// Beyond this, `exp` is far outside the range of floats, and its square root is still inside.
-fn exp_limit(x: Expr) -> f64 {
+pub(super) fn exp_limit(x: Expr) -> f64 {
     x.by_width(170.0, 1400.0)
 }
 
@@ -114,11 +114,16 @@ pub(crate) fn exp2(x: Expr) -> Expr {
 
 /// `exp(high + low)`, close enough that a result which is a float comes out exactly.
 pub(super) fn exp_of_sum<'a>(high: Expr<'a>, low: Expr<'a>) -> Expr<'a> {
-    let x = limited_for_exp(high, exp_limit(high));
-    let reduced = Reduced::new(x, 2 * x.exponent_bias());
-    let low = reduced.n.fma(reduced.low_per_step, x.eq(high).select(low, 0.0));
+    let limited = limited_for_exp(high, exp_limit(high));
+    exp_of_limited_sum(limited, limited.eq(high).select(low, 0.0))
+}
+
+/// [`exp_of_sum`], for `|high|` up to [`exp_limit`] and `|low|` up to 0.015.
+pub(super) fn exp_of_limited_sum<'a>(high: Expr<'a>, low: Expr<'a>) -> Expr<'a> {
+    let reduced = Reduced::new(high, 2 * high.exponent_bias());
+    let low = reduced.n.fma(reduced.low_per_step, low);
     let r = reduced.high + low;
-    let (head, lost) = two_sum(x.constant(1.0), reduced.high);
+    let (head, lost) = two_sum(high.constant(1.0), reduced.high);
     reduced.scale(head + (r * r).fma(EXPM1.at(r), lost + low), 0)
 }
 

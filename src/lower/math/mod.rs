@@ -25,7 +25,7 @@ pub(super) use exponential::{cosh, erf, exp, exp_of_tail, exp2, expm1, logistic,
 pub(super) use expr::{Expr, Scope};
 pub(super) use gamma::{digamma, lgamma};
 pub(super) use logarithm::{acosh, asinh, atanh, log, log1p, log2};
-pub(super) use power::{cbrt, pow};
+pub(super) use power::{cbrt, pow, small_power};
 pub(super) use rounding::{remainder, round_half_away};
 pub(super) use slow_units::{divide_tiny, sqrt_by_steps};
 pub(super) use trigonometric::{acos, asin, atan2, cos, sin, tan};

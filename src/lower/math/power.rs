@@ -1,12 +1,13 @@
 //! Powers and roots.
 
 use super::Expr;
-use super::coefficients::{CBRT, LN_2, LOG_RATIO_TAIL, TWO_THIRDS};
+use super::coefficients::{CBRT, LN_2, LOG_RATIO, LOG_RATIO_TAIL, TWO_THIRDS};
 use super::exact::{
     binade, decompose, exponent_offset, from_exponent, is_not_positive_normal, least_normal,
     normalize, residual, rounder, two_product, two_sum,
 };
-use super::exponential::exp_of_sum;
+use super::exponential::{exp_limit, exp_of_limited_sum, exp_of_sum};
+use crate::native::Lane;
 
 /// `log(2^k m)` as a sum of two floats, with about 12 more bits than one holds.
 fn extended_log<'a>(k: Expr<'a>, m: Expr<'a>) -> (Expr<'a>, Expr<'a>) {
@@ -38,25 +39,67 @@ pub(crate) fn pow<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     result
 }
 
+/// `k` and `m`, where `|x| = 2^k m`, if `x` is finite and not zero.
+fn exponent_and_significand(x: Expr) -> (Expr, Expr) {
+    let usual = [x.abs(), x.constant(exponent_offset(x))];
+    let [normal, offset] = x.abs().lt(least_normal(x)).rarely(usual, || normalize(x.abs()));
+    let parts = decompose(normal);
+    (parts.offset_exponent - offset, parts.significand)
+}
+
 /// `log|x|` as two floats. It stands alone so that a constant base is not taken apart in every iteration.
 fn log_of_magnitude(x: Expr) -> [Expr; 2] {
     Expr::pure("log of magnitude", [x], |[x]| {
-        let usual = [x.abs(), x.constant(exponent_offset(x))];
-        let [normal, offset] = x.abs().lt(least_normal(x)).rarely(usual, || normalize(x.abs()));
-        let parts = decompose(normal);
-        extended_log(parts.offset_exponent - offset, parts.significand).into()
+        let (k, m) = exponent_and_significand(x);
+        extended_log(k, m).into()
     })
 }
 
 fn power<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
-    let magnitude = x.abs();
     let [log_high, log_low] = log_of_magnitude(x);
     // At this size, any base but 1 has long overflowed or vanished.
     let limited = y.at_least(-1e30).at_most(1e30);
     let (high, low) = two_product(limited, log_high);
     let power = exp_of_sum(high, limited.fma(log_low, low));
+    with_special_bases(x, y, power).unless(x.eq(1.0), 1.0)
+}
 
+/// [`pow`], for an exponent no further from zero than [`SMALL_EXPONENT`](crate::hlo::Intrinsic::SMALL_EXPONENT).
+///
+/// The series of the logarithm then needs no second float, and the exponential can reduce its argument without
+/// waiting for it. So the result is ready in half the time, which is what the step of an adaptive solver waits for.
+pub(crate) fn small_power<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
+    let [result] = Expr::pure("small power", [x, y], |[x, y]| {
+        let (k, m) = exponent_and_significand(x);
+        // From here on the result has long overflowed or vanished, whatever `m` is.
+        let reach = 1.4 * exp_limit(x) / y.abs();
+        let k = k.min_or_second(reach).max_or_second(-reach);
+
+        // log(m) = 2 s + s^3 P(s^2), for s = f / (2 + f).
+        let f = m - 1.0;
+        let s = f / (m + 1.0);
+        let z = s * s;
+        let series = match x.lane() {
+            Lane::F32 => z.fma(LOG_RATIO_TAIL.at(z), 2.0 / 3.0),
+            _ => LOG_RATIO.at(z),
+        };
+        // Rounding `s` has taken `remainder / (1 + s)` from the logarithm.
+        let remainder = residual(-s, f, s.fma(-2.0, f));
+        let [ln2_high, ln2_low] = LN_2.pieces(x);
+        let (head, lost) = two_sum(k * ln2_high, s + s);
+        let log_low = remainder.fma(z - s, k.fma(ln2_low, remainder)) + lost;
+
+        let (high, low) = two_product(y, head);
+        let low = (y * s * z).fma(series, y.fma(log_low, low));
+        [with_special_bases(x, y, exp_of_limited_sum(high, low))]
+    });
+    result
+}
+
+/// `x^y`, given the `power` that is `|x|^y` where `x` is finite and not zero.
+fn with_special_bases<'a>(x: Expr<'a>, y: Expr<'a>, power: Expr<'a>) -> Expr<'a> {
     let [result] = is_not_positive_normal(x).rarely([power], || {
+        let magnitude = x.abs();
         let is_extreme = magnitude.eq(0.0) | magnitude.eq(f64::INFINITY);
         let extreme = y.gt(0.0).select(magnitude, y.lt(0.0).select(1.0 / magnitude, y));
         let is_integer = y.trunc().eq(y);
@@ -65,7 +108,7 @@ fn power<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
         let unsigned = power.unless(is_undefined, f64::NAN).unless(is_extreme, extreme);
         [(unsigned | is_odd.select(x.sign_bit(), 0.0)).unless(y.eq(0.0), 1.0)]
     });
-    result.unless(x.eq(1.0), 1.0)
+    result
 }
 
 pub(crate) fn cbrt(x: Expr) -> Expr {

@@ -65,9 +65,9 @@ fn accuracy(computations: &[Computation], op: &Op, is_complex: bool) -> Accuracy
             Accuracy::Exact
         }
         // `abs` is inexact only on complex numbers, which its result does not show.
-        Op::Unary(_) | Op::Binary(Power | Atan2) | Op::Intrinsic(Intrinsic::TinyExp) => {
-            Accuracy::Function
-        }
+        Op::Unary(_)
+        | Op::Binary(Power | Atan2)
+        | Op::Intrinsic(Intrinsic::TinyExp | Intrinsic::SmallPower) => Accuracy::Function,
         Op::Intrinsic(Intrinsic::LogGamma | Intrinsic::Digamma) => Accuracy::Gamma,
         Op::CustomCall(_) if op.as_function().is_some() => Accuracy::Gamma,
         Op::Dot(_) | Op::RaggedDot(_) | Op::Convolution(_) => Accuracy::Sum,

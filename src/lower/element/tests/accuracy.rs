@@ -14,6 +14,8 @@ use crate::lower::element::{apply, load};
 use crate::native::{Access, FunctionKind, Program, Target};
 use crate::shape::ElementType;
 
+const SMALL_POWER: Op = Op::Intrinsic(Intrinsic::SmallPower);
+
 struct Function {
     op: Op,
     reference: Box<dyn Fn(f64, f64) -> f64>,
@@ -60,6 +62,7 @@ fn functions() -> Vec<Function> {
         unary(UnaryOp::Tanh, pxfm::f_tanh, [3.0, 3.0]),
         binary(BinaryOp::Atan2, pxfm::f_atan2, [2.0, 2.0]),
         binary(BinaryOp::Power, pxfm::f_pow, [1.5, 1.5]),
+        Function { op: SMALL_POWER, reference: Box::new(pxfm::f_pow), bounds: [1.5, 1.5] },
         unary(UnaryOp::Ceil, f64::ceil, [0.0; 2]),
         unary(UnaryOp::Floor, f64::floor, [0.0; 2]),
         unary(UnaryOp::RoundNearestAfz, f64::round, [0.0; 2]),
@@ -185,6 +188,16 @@ impl Function {
             xs.push(if is_spread { x.abs() } else { x });
             ys.push(if is_spread { spread } else { sample(&mut random) });
         }
+        if self.op == SMALL_POWER {
+            let limit = Intrinsic::SMALL_EXPONENT;
+            for y in &mut ys {
+                // A NaN becomes the limit.
+                *y = y.min(F::of(limit)).max(F::of(-limit));
+            }
+            for y in ys.iter_mut().rev().take(count / 2) {
+                *y = F::of(random.between(-limit, limit));
+            }
+        }
         (xs, ys)
     }
 
@@ -228,7 +241,7 @@ impl Function {
 
     /// Prints the errors, and returns those that are out of bounds.
     fn report(&self, ty: ElementType, worst: [Worst; 2]) -> impl Iterator<Item = String> {
-        let name = self.op.opcode();
+        let name = if self.op == SMALL_POWER { "small power" } else { self.op.opcode() };
         println!("{ty} {name}: {:.2} ulps fused, {:.2} not", worst[0].ulps, worst[1].ulps);
         let excessive =
             worst.into_iter().zip(self.bounds).filter(|(worst, bound)| worst.ulps > *bound);
