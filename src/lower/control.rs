@@ -1,10 +1,13 @@
 //! Emits loops and conditionals, and the copies that carry their state.
 
+use std::ops::RangeInclusive;
+
 use super::cancellation::polled_work;
 use super::function::Function;
 use super::table::{POINTER_BYTES, store_pointers};
 use crate::native::{Access, IntCondition, Lane, Storage, Value};
-use crate::plan::{Conditional, Loop, Place, ValueId};
+use crate::passes::Limit;
+use crate::plan::{Carry, Conditional, Loop, Place, ValueId};
 use crate::shape::ElementType;
 
 /// A short copy goes in pieces of this size.
@@ -96,14 +99,16 @@ impl<'p> Function<'_, 'p> {
         self.set_parts(carried(), &at_head[vectors.len()..]);
         // A profile counts each test of the condition, as the module has them.
         let counter = repeated.counter.as_ref().filter(|_| self.lowering.profiler.is_none());
-        match counter {
-            Some(counter) => {
-                let value = self.elements(counter.value)[0].value;
-                self.e.assume_range(value, counter.range.clone());
+        let ranges = match counter {
+            Some(counter) => vec![(self.elements(counter.value)[0].value, counter.range.clone())],
+            None => {
+                self.test(repeated);
+                repeated.carries.iter().filter_map(|carry| self.range_in_body(carry)).collect()
             }
-            None => self.test(repeated),
-        }
+        };
+        ranges.iter().for_each(|(value, range)| self.e.assume_range(*value, range.clone()));
         self.block(&repeated.body);
+        ranges.iter().for_each(|(value, _)| self.e.forget_range(*value));
 
         if self.held.is_none()
             && let Some(work) = polled_work(repeated)
@@ -118,6 +123,18 @@ impl<'p> Function<'_, 'p> {
             self.test(repeated);
         }
         self.e.end_loop(&next);
+    }
+
+    /// A counter, and what it can be once the condition has held.
+    fn range_in_body(&mut self, carry: &Carry) -> Option<(Value, RangeInclusive<i32>)> {
+        let limit = carry.limit?;
+        let initial = self.elements(carry.initial)[0].value;
+        let [least, greatest] = self.e.known_range(initial)?;
+        let range = match limit {
+            Limit::AtMost(last) => least..=last,
+            Limit::AtLeast(last) => last..=greatest,
+        };
+        (!range.is_empty()).then(|| (self.elements(carry.value)[0].value, range))
     }
 
     /// Leaves the loop unless its condition holds.

@@ -60,7 +60,7 @@ mod weight_scales;
 mod windows;
 
 pub(crate) use canonical_dot::routine_scalar;
-pub(crate) use counting::Counting;
+pub(crate) use counting::{Counting, Limit, counter_limits};
 pub(crate) use cumulative::library_scan;
 pub(crate) use fusion::is_kernel_operation;
 pub(crate) use reducers::{commutative_operation, identity_of};

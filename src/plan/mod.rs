@@ -28,7 +28,9 @@ use cranelift_entity::{PrimaryMap, SecondaryMap, entity_impl};
 
 pub(crate) use display::Listing;
 pub(crate) use routines::{Fixed, ProductOperand, RoutineChoice, RoutineId, SelectRoutine};
-pub(crate) use steps::{Bands, Call, Conditional, Group, Level, Loop, RoutineCall, Stage, Step};
+pub(crate) use steps::{
+    Bands, Call, Carry, Conditional, Group, Level, Loop, RoutineCall, Stage, Step,
+};
 pub(crate) use values::{Place, Value, ValueId, Values};
 
 use crate::context::Thresholds;

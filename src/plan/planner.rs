@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use cranelift_entity::packed_option::ReservedValue;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::kernel::{Body, Draft, Drafts};
 use super::routines::RoutineId;
@@ -16,7 +16,7 @@ use super::values::{Place, Source, Value, ValueId, Values};
 use super::{Context, placement};
 use crate::error::{Error, Result};
 use crate::hlo::{Computation, ComputationId, Instruction, InstructionId, Op};
-use crate::passes::{Counting, is_kernel_operation};
+use crate::passes::{Counting, counter_limits, is_kernel_operation};
 use crate::shape::{ArrayShape, Shape};
 
 /// A function's steps, before any is grouped or given a routine.
@@ -362,6 +362,10 @@ impl<'m> Planner<'_, 'm, '_> {
         let (mut condition_block, mut body_block) = (Vec::new(), Vec::new());
         let predicate = leaves([&self.computation(condition, &state, &mut condition_block)?])[0];
         let next = leaves([&self.computation(body, &state, &mut body_block)?]);
+        let limits: FxHashMap<_, _> = counter_limits(&module[condition], &module[body])
+            .into_iter()
+            .filter_map(|(slot, limit)| Some((state[0].array_at(slot)?, limit)))
+            .collect();
         let (mut carries, mut next_buffers, mut carried_buffers) =
             (Vec::new(), Vec::new(), Vec::new());
         for (&leaf, &value) in changing.iter().zip(&carried) {
@@ -375,7 +379,12 @@ impl<'m> Planner<'_, 'm, '_> {
             if !self.values[next].is_in_registers() {
                 next = self.copy(next, Place::REGISTERS, &mut body_block);
             }
-            carries.push(Carry { value, initial: initial[leaf], next });
+            carries.push(Carry {
+                value,
+                initial: initial[leaf],
+                next,
+                limit: limits.get(&value).copied(),
+            });
         }
         self.copy_at_once(&next_buffers, &carried_buffers, &mut body_block);
         let only_counts = condition_block.iter().all(|step| matches!(step, Step::Scalar(_)));

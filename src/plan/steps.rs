@@ -8,6 +8,7 @@ use super::CalleeId;
 use super::kernel::{DraftId, Kernel, Nest};
 use super::routines::RoutineId;
 use super::values::{ValueId, Values};
+use crate::passes::Limit;
 
 #[derive(Debug)]
 pub(crate) enum Step {
@@ -124,6 +125,8 @@ pub(crate) struct Carry {
     pub(crate) value: ValueId,
     pub(crate) initial: ValueId,
     pub(crate) next: ValueId,
+    /// Set if it is a counter that the condition limits.
+    pub(crate) limit: Option<Limit>,
 }
 
 /// State in memory is carried by copies before the loop and at the end of its body.

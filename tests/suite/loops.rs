@@ -1,8 +1,8 @@
 //! What the compiler knows of a loop's counter, and where it keeps a loop's short arrays.
 
-use hlojit::Stage;
+use hlojit::{ArrayLiteral, Literal, Stage};
 
-use crate::forms::{CLOSE, check};
+use crate::forms::{CLOSE, check, check_on};
 use crate::plans::{loop_over, stage};
 use crate::support::Slack;
 
@@ -60,6 +60,67 @@ fn a_counter_that_leaves_the_array_is_clamped() {
     ];
     for (ty, range, direction) in loops {
         check(&mirroring_loop(ty, range, direction), Slack::None);
+    }
+}
+
+/// A loop that may end early and starts at one of two places. It reads `x[i]`, as does what follows it.
+fn searching_loop(
+    ty: &str,
+    [start, other_start, step, bound]: [i64; 4],
+    direction: &str,
+) -> String {
+    let state = format!("({ty}[], f32[40], f32[1])");
+    format!(
+        "more {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            total = get-tuple-element(state), index=2
+            is_small = compare(f32[] reshape(total), f32[] constant(1e30)), direction=LT
+            is_inside = compare(i, {ty}[] constant({bound})), direction={direction}
+            ROOT more = and(is_small, is_inside)
+        }}
+        step {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            x = get-tuple-element(state), index=1
+            total = get-tuple-element(state), index=2
+            one = f32[1] dynamic-slice(x, i), dynamic_slice_sizes={{1}}
+            ROOT new = tuple(add(i, {ty}[] constant({step})), x, add(total, one))
+        }}
+        ENTRY main {{
+            x = f32[40] parameter(0)
+            i = select(pred[] parameter(1), {ty}[] constant({start}), {ty}[] constant({other_start}))
+            end = while(tuple(i, x, f32[1] constant({{0}}))), condition=more, body=step
+            last = get-tuple-element(end), index=0
+            total = get-tuple-element(end), index=2
+            one = f32[1] dynamic-slice(x, last), dynamic_slice_sizes={{1}}
+            ROOT sum = add(total, one)
+        }}"
+    )
+}
+
+#[test]
+fn a_loop_that_may_end_early_clamps_only_a_counter_that_can_leave_the_array() {
+    let loops = [
+        ("s32", [0, 1, 1, 40], "LT", true),
+        ("s64", [3, 0, 2, 39], "LE", true),
+        ("s64", [39, 20, -1, 0], "GE", true),
+        ("s32", [0, 1, 1, 40], "LE", false),
+        ("s32", [0, -1, 1, 40], "LT", false),
+        ("s64", [39, 40, -1, 0], "GE", false),
+        ("s64", [39, 38, -1, -2], "GT", false),
+    ];
+    let x = ArrayLiteral::from_slice(&[40], &std::array::from_fn::<_, 40, _>(|i| (i * i) as f32));
+    let x = Literal::from(x.unwrap());
+    let clamps = |text: &str| stage(text, Stage::Clif).matches("select").count();
+    for (ty, range, direction, fits) in loops {
+        let text = searching_loop(ty, range, direction);
+        let clamped = searching_loop(ty, [-1, 50, range[2], range[3]], direction);
+        assert!(!fits || clamps(&text) < clamps(&clamped), "{range:?}");
+        for choice in [true, false] {
+            let choice = ArrayLiteral::from_slice(&[], &[choice]).unwrap();
+            check_on(&text, &[x.clone(), choice.into()], "", Slack::None);
+        }
     }
 }
 

@@ -16,6 +16,16 @@ impl Emitter {
         self.ranges.insert(value.raw, [*range.start(), *range.end()]);
     }
 
+    /// Takes back a promise, for the code that follows.
+    pub(crate) fn forget_range(&mut self, value: Value) {
+        self.ranges.remove(&value.raw);
+    }
+
+    /// The least and the greatest value of a scalar integer, if they are known.
+    pub(crate) fn known_range(&self, value: Value) -> Option<[i32; 2]> {
+        self.range_of(value.raw, MAX_DEPTH)
+    }
+
     /// The outcome of a comparison, if it is the same for all values that the operands can have.
     pub(super) fn decided(&self, condition: IntCondition, a: Value, b: Value) -> Option<bool> {
         use IntCondition::{Above, AboveEq, Below, BelowEq, Eq, Ne};
@@ -48,6 +58,10 @@ impl Emitter {
         };
         let is_whole =
             |raw: ir::Value| matches!(self.raw_type(raw), ir::types::I32 | ir::types::I64);
+        if is_whole(raw) && data.opcode() == Opcode::Select {
+            let (a, b) = (operand(1)?, operand(2)?);
+            return Some([a[0].min(b[0]), a[1].max(b[1])]);
+        }
         if !is_whole(raw) || !self.ir().dfg.inst_args(inst).iter().copied().all(is_whole) {
             return None;
         }
