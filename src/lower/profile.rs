@@ -218,7 +218,11 @@ impl<'p> Profiler<'p> {
                 KernelInfo::new("packing", vec![(self.instruction(call.workspace), 0.0)], bytes)
             }
             Step::Routine(call) => {
-                self.describe_parts(self.instruction(call.workspace).op.opcode(), Part::all(step))
+                let outputs = &call.outputs;
+                let addition =
+                    call.adds().then(|| Part { named_by: outputs[0], inputs: Vec::new(), outputs });
+                let kind = self.instruction(call.workspace).op.opcode();
+                self.describe_parts(kind, Part::all(step).chain(addition))
             }
             Step::Copy { to, .. } => {
                 let bytes = 2.0 * self.plan.values[*to].bytes() as f64;

@@ -2,12 +2,13 @@
 //!
 //! Each function is planned by these steps, one file each: the [`planner`] lists its steps,
 //! [`views`] replace copies of slices, [`routines`] are chosen, steps that can share loops form
-//! [`group`]s, long code is [`outline`]d, and [`liveness`] leads to the [`buffers`]. All of them leave
-//! it to [`placement`] where a value lives.
+//! [`group`]s, products take over their [`additions`], long code is [`outline`]d, and [`liveness`] leads
+//! to the [`buffers`]. All of them leave it to [`placement`] where a value lives.
 //!
 //! A plan knows its machine only through the thresholds, and nothing of Cranelift's IR.
 
 mod accesses;
+mod additions;
 mod arena;
 mod buffers;
 mod calls;
@@ -122,6 +123,7 @@ impl Context<'_, '_> {
         views::form(&mut steps, &mut values, &drafts, module, thresholds)?;
         routines::choose(&mut steps, &mut values, module, thresholds, self.select_routine)?;
         group::form(&mut steps, &mut values, &drafts, thresholds, is_callee);
+        additions::fold(&mut steps, &values);
         outline::outline(&mut steps, &mut values, thresholds);
         accesses::prove_in_range(&steps, &values, module)?;
         let liveness = liveness::analyze(&steps, &values, &results);

@@ -100,6 +100,11 @@ pub(crate) struct RoutineCall {
 }
 
 impl RoutineCall {
+    /// Whether it is a product that is [added](super::additions) to its output.
+    pub(crate) fn adds(&self) -> bool {
+        self.inputs.last().is_some_and(|input| self.outputs.contains(input))
+    }
+
     /// The inputs, each with whether a row of the result needs only the same row of it.
     pub(super) fn reads(&self) -> impl Iterator<Item = (ValueId, bool)> {
         let by_rows = self.rows.into_iter().flat_map(|rows| rows.reads_own);

@@ -539,3 +539,54 @@ fn a_small_constant_exponent_has_its_own_formula() {
         }
     }
 }
+
+#[test]
+fn a_product_with_short_sums_adds_itself_to_an_array() {
+    let dot = |lhs: &str, rhs: &str| {
+        format!("dot({lhs}, {rhs}), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}")
+    };
+    let of_rows = |count: usize| {
+        format!(
+            "some = f32[{count},90] slice(x), slice={{[0:{count}], [0:90]}}
+             rows = tanh(some)
+             others = negate(rows)
+             wide = f32[{count},600] pad(others, f32[] constant(0.5)), padding=0_0x3_507
+             p = f32[600,90] {}",
+            dot("wide", "rows")
+        )
+    };
+    let of_itself = format!(
+        "square = f32[90,90] slice(x), slice={{[0:90], [0:90]}}
+         small = tanh(square)
+         across = f32[90,600] reshape(x)
+         p = f32[600,90] {}",
+        dot("across", "small")
+    );
+    for (product, next, adds) in [
+        (of_rows(24), "add(x, p)", true),
+        (of_rows(24), "add(p, x)", true),
+        (of_itself, "add(x, p)", true),
+        (of_rows(24), "subtract(x, p)", false),
+        (of_rows(24), "add(p, p)", false),
+        (of_rows(600), "add(x, p)", false),
+    ] {
+        let text = loop_over("f32[600,90]", 3, &format!("{product}\n next = {next}"));
+        let plan = stage(&text, Stage::Plan);
+        assert_eq!(!plan.contains("kernel next:"), adds, "{plan}");
+
+        // A limit that is never reached keeps the addition in a kernel.
+        let limited = format!(
+            "{product}
+             limit = f32[600,90] broadcast(f32[] constant(1e30)), dimensions={{}}
+             next = minimum({next}, limit)"
+        );
+        let texts = [text, loop_over("f32[600,90]", 3, &limited)];
+        let arguments = random_arguments(&texts[0]);
+        for (set, options) in jits() {
+            let [actual, expected] = texts
+                .each_ref()
+                .map(|text| run_guarded(&module(text), &arguments, options.clone()).unwrap());
+            assert_eq!(actual, expected, "{set}: {next}");
+        }
+    }
+}

@@ -36,6 +36,8 @@ use crate::{Interrupted, Workers};
 pub(super) struct Execution<'a> {
     pub plan: &'a Plan,
     pub sum_parts: usize,
+    /// Whether the sums are added to what the result holds.
+    pub adds: bool,
     a: *const u8,
     pub b: *const u8,
     pub c: *mut u8,
@@ -68,6 +70,7 @@ impl<'a> Execution<'a> {
         Self {
             plan,
             sum_parts,
+            adds: false,
             a,
             b,
             c,
@@ -145,7 +148,7 @@ impl<'a> Execution<'a> {
                 c,
                 c_rows,
                 last_lanes,
-                accumulate: false,
+                accumulate: self.adds,
             };
             // SAFETY: the tables hold offsets of elements of the arrays, whose columns are adjacent.
             unsafe { multiply(&panel, &mut Lookahead::default()) };
@@ -258,7 +261,7 @@ impl<'a> Execution<'a> {
         let plan = self.plan;
         let kernels = plan.kernels;
         let (width, lane_bytes) = (plan.panel_width, kernels.lane_bytes);
-        let (first_term, accumulate) = (terms.start, terms.start > piece.terms.start);
+        let (first_term, accumulate) = (terms.start, self.adds || terms.start > piece.terms.start);
         let steps = kernels.steps(terms.len());
         let batch = plan.batches.offsets(piece.batch);
         let (a, b) = (self.a.wrapping_offset(batch[A]), self.b.wrapping_offset(batch[B]));

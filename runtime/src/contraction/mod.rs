@@ -170,6 +170,8 @@ pub struct ContractionRows {
     pub per_matrix: usize,
     /// Whether that matrix is in cache and needs no packing, when a few more rows come.
     pub refetches_cheaply: bool,
+    /// Whether each sum is made in one go, so that [`Contraction::add_to`] can be used.
+    pub can_add: bool,
     /// A rough count of the processor cycles of all rows.
     pub cycles: f64,
 }
@@ -270,6 +272,9 @@ impl Contraction {
             writes_own: is_by_rows(C, |plan| plan.columns.size * plan.kernels.lane_bytes),
             per_matrix: first.rows.size,
             refetches_cheaply: b_is_ready && b_bytes <= BLOCK_BYTES,
+            can_add: self.plans.len() == 1
+                && first.terms.size <= first.block_terms
+                && schedule::sum_parts(first) == 1,
             cycles: first.cost,
         })
     }
@@ -315,6 +320,22 @@ impl Contraction {
             }
         }
         Ok(())
+    }
+
+    /// Adds to each element of the result what [`Self::run`] would write there.
+    ///
+    /// # Safety
+    /// That of [`Self::run`], where the result is initialized and [`ContractionRows::can_add`] holds.
+    pub unsafe fn add_to(
+        &self,
+        arrays: ContractionArrays,
+        workers: &Workers,
+    ) -> Result<(), Interrupted> {
+        // SAFETY: the caller's promise. A sum in one part needs no workspace.
+        let mut execution =
+            unsafe { Execution::new(&self.plans[0], 1, arrays, std::ptr::null_mut(), workers) };
+        execution.adds = true;
+        execution.run()
     }
 
     /// Writes some of the [`Self::rows`] of the result on this thread, unless it is cancelled.

@@ -23,11 +23,13 @@ struct Way {
     room: [usize; 2],
     /// The rows to compute at a time.
     band: Option<usize>,
+    /// Whether to add to the result, where that can be done, and then take off what it held.
+    adds: bool,
 }
 
 impl Way {
     fn on(threads: usize) -> Self {
-        Self { threads, room: [0; 2], band: None }
+        Self { threads, room: [0; 2], band: None, adds: false }
     }
 }
 
@@ -79,7 +81,7 @@ impl Einsum {
         operands: [&[[f64; 2]]; 2],
         way: Way,
     ) -> Vec<[f64; 2]> {
-        let (Way { threads, room, band }, sum) = (way, Scalar::sum_of(types).unwrap());
+        let (Way { threads, room, band, adds }, sum) = (way, Scalar::sum_of(types).unwrap());
         let contraction =
             Contraction::with_prepacking(&processor, types, &self.outputs, &self.sums, room)
                 .unwrap();
@@ -97,6 +99,12 @@ impl Einsum {
         unsafe {
             if let Some(Prepacking { operand, .. }) = prepacking {
                 contraction.prepack(operands[operand], prepacked);
+            }
+            if adds && contraction.rows().is_some_and(|rows| rows.can_add) {
+                contraction.add_to(arrays, &workers).unwrap();
+                let held = decode(sum, &encode(sum, &[[99.0; 2]]), 1)[0];
+                let sums = decode(sum, &result, self.lengths[2]).into_iter();
+                return sums.map(|[re, im]| [re - held[0], im - held[1]]).collect();
             }
             match band.zip(contraction.rows()) {
                 Some((band, ContractionRows { count, .. })) => {
@@ -118,7 +126,7 @@ fn check(formula: &str, sizes: &[usize], types: [Scalar; 2], random: &mut Random
     for processor in Processor::each_of_host() {
         let room = [(); 2].map(|()| [0, usize::MAX][random.below(2)]);
         let band = (random.below(3) == 0).then(|| 1 + random.below(60));
-        let way = Way { room, band, ..Way::on(1 + random.below(3)) };
+        let way = Way { room, band, adds: random.below(3) == 0, threads: 1 + random.below(3) };
         let actual = einsum.run(processor, types, [&lhs, &rhs], way);
         assert!(actual == expected, "{formula} {sizes:?} {types:?} {processor:?} {way:?}");
     }

@@ -21,7 +21,8 @@ pub(crate) struct Product {
     pub(crate) room: [usize; 2],
 }
 
-/// Takes the two operands, then what a [`Packer`] wrote if it needs one, then the result.
+/// Takes the two operands, then what a [`Packer`] wrote if it needs one, then the result. If the result is
+/// also the last of its inputs, the product is added to it.
 pub(super) struct PreparedProduct {
     contraction: Contraction,
     packed_constant: Option<SharedBytes>,
@@ -87,8 +88,15 @@ impl Routine for PreparedProduct {
 
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()> {
         let Invocation { buffers, workspace, context, .. } = *invocation;
-        // SAFETY: the axes come from the shapes of these buffers, which the verifier has matched.
-        Ok(unsafe { self.contraction.run(self.arrays(buffers), workspace, &context.workers) }?)
+        let adds = matches!(buffers, [_, _, .., input, result] if input == result);
+        // SAFETY: the axes come from the shapes of these buffers, which the verifier has matched. The plan
+        // asks for a sum only where the rows allow it.
+        Ok(unsafe {
+            match adds {
+                true => self.contraction.add_to(self.arrays(buffers), &context.workers),
+                false => self.contraction.run(self.arrays(buffers), workspace, &context.workers),
+            }
+        }?)
     }
 
     unsafe fn run_rows(&self, buffers: &[*mut u8], rows: Range<usize>, flag: &Cancellation) {

@@ -85,7 +85,7 @@ pub(crate) trait Routine: Send + Sync {
     ///
     /// The buffers must be dense and element-aligned, and have the shapes of the instruction that
     /// the routine was made for. The result and the workspace must overlap nothing else, except as
-    /// [`Self::overwritable_operand`] allows.
+    /// [`Self::overwritable_operand`] allows, or as a product is told to add.
     unsafe fn run(&self, invocation: &Invocation<'_>) -> Result<()>;
 }
 

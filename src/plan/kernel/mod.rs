@@ -20,6 +20,7 @@ pub(super) use resolve::Body;
 pub(super) use window::{PlainCopy, Strides, Window};
 
 use crate::context::Thresholds;
+use crate::hlo::{BinaryOp, Op};
 
 /// So few elements fill a cache line or two at most.
 const COLUMN_WIDTH: usize = 16;
@@ -62,6 +63,24 @@ impl Kernel {
             has_whole_rows: true,
             rows: None,
         }
+    }
+
+    /// The two inputs, if all that it does is to add them element by element.
+    pub(super) fn as_plain_sum(&self) -> Option<[usize; 2]> {
+        let [nest] = &self.nests[..] else { return None };
+        let &[sum] = &nest.values[..] else { return None };
+        let Operation::Elementwise { op: Op::Binary(BinaryOp::Add), operands } =
+            &nest[sum].operation
+        else {
+            return None;
+        };
+        let input = |term: NodeId| match nest[term].operation {
+            Operation::Load { source: Source::Input(input), .. } => {
+                (self.readings[input] == Reading::SameOffset).then_some(input)
+            }
+            _ => None,
+        };
+        Some([input(operands[0])?, input(operands[1])?])
     }
 
     /// Whether several nests each store a few elements of every row, as those of a stack of columns do.

@@ -119,12 +119,20 @@ impl Builder<'_> {
 
     /// Something for a loop's body to add to `total`.
     fn term(&mut self, total: &Value) -> Value {
-        match self.choose.below(8) {
+        match self.choose.below(10) {
             0 => self.scope.counter.clone().expect("this is a loop's body"),
             1 => self.unrepeatable(),
             2 => self.displaced(total),
             // Nothing fuses through a call, so its operand and its result take memory.
             3 | 4 => self.mirrored(total.clone()).unwrap_or(total.clone()),
+            // A product can add itself to the total, unless it still has to read that.
+            8 | 9 if total.rank() == 2 => {
+                let terms = self.choose.pick(&[total.dims[1], 3, 17, 300]);
+                let lhs = self.fitted(total, &[total.dims[0], terms]);
+                let rhs = self.fitted(total, &[terms, total.dims[1]]);
+                let attributes = "lhs_contracting_dims={1}, rhs_contracting_dims={0}";
+                self.op((S32, &total.dims, Trust::BITS), "dot", &[&lhs, &rhs], attributes)
+            }
             // One kernel of a group reads other rows, and the next overwrites its own.
             _ => {
                 let (moved, last) = (self.displaced(total), total.rank() - 1);
