@@ -1,5 +1,6 @@
 //! Emits a loop nest, at any lane count: as vector loops, or unrolled into scalars.
 
+mod access;
 mod evaluate;
 mod fields;
 mod held;
