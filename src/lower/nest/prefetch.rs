@@ -119,14 +119,18 @@ impl NestEmitter<'_> {
         let is_reduced = |&(id, _): &(NodeId, i64)| {
             nest[id].operation == Operation::Variable && !nest.loops.contains(&id)
         };
-        let row_bytes = strides.clone().filter(is_reduced).map(|(_, stride)| stride).min()?;
+        let (row, row_bytes) =
+            strides.clone().filter(is_reduced).min_by_key(|&(_, stride)| stride)?;
         let caches = self.machine.processor.caches;
         let in_outer_caches = caches.first_level / 2 * 3..=8 * caches.second_level;
         match strides.map(reach).max()? as usize {
             _ if row_bytes < LONG_STRIDE_BYTES => None,
             // Loads that straddle lines leave no time for a prefetch.
             bytes if vector_bytes == NARROW_BYTES && in_outer_caches.contains(&bytes) => {
-                (row_bytes % vector_bytes == 0).then_some(DISTANCE_ROWS * row_bytes)
+                // Past the last row there may be no page, which takes long to find out.
+                let has_many_rows = nest.extent(row) as i64 >= 4 * DISTANCE_ROWS;
+                (has_many_rows && row_bytes % vector_bytes == 0)
+                    .then_some(DISTANCE_ROWS * row_bytes)
             }
             bytes if bytes >= self.machine.thresholds.prefetched_bytes => Some(DISTANCE_BYTES),
             _ => None,
