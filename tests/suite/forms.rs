@@ -1,8 +1,8 @@
 //! The forms that the compiler has for kinds of program: that each is chosen, and what it gives.
 
-use hlojit::{ArrayLiteral, Literal, Signature, Stage};
+use hlojit::{ArrayLiteral, InstructionSet, Literal, Signature, Stage, inspect};
 
-use crate::plans::{loop_over, module, scratch_bytes, stage, steps};
+use crate::plans::{common_machine, loop_over, module, scratch_bytes, stage, steps};
 use crate::support::{Slack, difference, interpreter, jits, run_guarded};
 
 /// That of a kernel's line of a plan.
@@ -292,6 +292,36 @@ fn bytes_fill_their_vectors_and_index_tables_by_permutes() {
     let code = stage(text, Stage::Clif);
     assert!(code.contains("i8x"), "{code}");
     check(text, Slack::None);
+}
+
+#[test]
+fn mirrored_rows_of_narrow_elements_fill_their_vectors() {
+    for ty in ["u8", "pred", "s16", "bf16"] {
+        let text = format!(
+            "ENTRY main {{ x = {ty}[5,333] parameter(0)  ROOT y = reverse(x), dimensions={{1}} }}"
+        );
+        let code = stage(&text, Stage::Clif);
+        assert!(code.contains("i8x"), "{code}");
+        check(&text, Slack::None);
+    }
+}
+
+#[test]
+fn the_extremes_of_short_rows_are_found_along_lanes() {
+    for length in 2..=8 {
+        let text = format!(
+            "ENTRY main {{
+                x = f32[4096,{length}] parameter(0)
+                ROOT y = reduce(x, f32[] constant(-inf)), dimensions={{1}}, to_apply=greatest
+            }}"
+        );
+        if InstructionSet::Avx2.is_supported() {
+            let options = common_machine().with_instruction_set(InstructionSet::Avx2);
+            let code = inspect(module(&text), Stage::Clif, &options).unwrap();
+            assert!(code.contains("f32x8"), "{length}: {code}");
+        }
+        check(&text, Slack::None);
+    }
 }
 
 #[test]

@@ -24,7 +24,7 @@ pub(super) fn element_bytes(nest: &Nest, dependence: &PerNode<Variables>) -> Opt
     let reduces = || nest.nodes.values().any(|node| matches!(node.operation, Operation::Reduce(_)));
     let is_plain =
         check.bytes <= 2 && nest.combiner.is_none() && nest.guards.is_empty() && !reduces();
-    (is_plain && check.is_run(&nest.offset) && check.packs(value)).then_some(check.bytes)
+    (is_plain && check.is_run(&nest.offset, 1) && check.packs(value)).then_some(check.bytes)
 }
 
 struct Check<'n> {
@@ -39,8 +39,8 @@ impl Check<'_> {
         self.dependence[id] & self.dependence[self.variable] != 0
     }
 
-    fn is_run(&self, offset: &Index) -> bool {
-        offset.coefficient(self.variable) == 1
+    fn is_run(&self, offset: &Index, step: i64) -> bool {
+        offset.coefficient(self.variable) == step
             && offset.nodes().all(|id| id == self.variable || !self.varies(id))
     }
 
@@ -62,7 +62,7 @@ impl Check<'_> {
                         is_needed[index] = true;
                         true
                     }
-                    _ => self.is_run(offset),
+                    _ => self.is_run(offset, 1) || self.is_run(offset, -1),
                 },
                 Operation::Elementwise { op, operands } => {
                     operands.iter().for_each(|&operand| is_needed[operand] = true);
@@ -137,6 +137,11 @@ impl NestEmitter<'_> {
         }
     }
 
+    fn runs_backward(&self, offset: &Index) -> bool {
+        offset.coefficient(self.lane_variables[0]) < 0
+    }
+
+    /// A base, and the offset from it of the 4 bytes of each lane.
     fn packed_run(
         &mut self,
         pointer: Value,
@@ -147,7 +152,9 @@ impl NestEmitter<'_> {
         let position = self.position(offset, point);
         let first = position.constants[0].wrapping_mul(bytes as i64);
         let words = 0..self.e.vector_bits() as i64 / 32;
-        let offsets = words.map(|word| Some(first.wrapping_add(4 * word))).collect();
+        let is_backward = self.runs_backward(offset);
+        let from_first = |word| if is_backward { bytes as i64 - 4 * (word + 1) } else { 4 * word };
+        let offsets = words.map(|word| Some(first.wrapping_add(from_first(word)))).collect();
         (position.add_scalars(self.e, pointer, bytes as i64), offsets)
     }
 
@@ -179,7 +186,8 @@ impl NestEmitter<'_> {
                     self.e.look_up_bytes(table, count, indices, access)
                 } else {
                     let (base, offsets) = self.packed_run(pointer, offset, bytes, point);
-                    self.e.load(Storage::I32, base, &offsets, access)
+                    let run = self.e.load(Storage::I32, base, &offsets, access);
+                    if self.runs_backward(offset) { self.e.reverse_packed(bytes, run) } else { run }
                 };
                 if ty == ElementType::Pred {
                     Packed { e: self.e, bytes }.at_most(loaded, 1)

@@ -34,6 +34,15 @@ impl Emitter {
         self.on_parts(opcode, if bytes == 1 { types::I8 } else { types::I16 }, a, b)
     }
 
+    /// Reverses the order of the integers within each lane.
+    pub(crate) fn reverse_packed(&mut self, bytes: usize, a: Value) -> Value {
+        let in_first_lane = if bytes == 1 { 0x0001_0203 } else { 0x0100_0302 };
+        let in_lane = |lane: i64| in_first_lane + lane % 4 * 0x0404_0404;
+        let indices: PerLane<_> = (0..a.lanes() as i64).map(in_lane).collect();
+        let indices = self.int_lanes(Lane::I32, &indices);
+        self.swizzle(a, indices)
+    }
+
     /// For each byte of `indices`, which is below `count`, that byte of a table in memory.
     pub(crate) fn look_up_bytes(
         &mut self,

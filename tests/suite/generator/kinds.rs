@@ -125,6 +125,9 @@ impl Builder<'_> {
                     let line = self.input(ty, &[size], Data::Edges);
                     self.broadcast(&line, &dims, &[along])
                 }
+                None if self.choose.one_in(3) => {
+                    self.moved(&dims, "reverse", &[&x], "dimensions={1}")
+                }
                 None => self.input(ty, &dims, Data::Edges),
             };
             x = match self.choose.below(8) {

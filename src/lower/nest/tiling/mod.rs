@@ -27,9 +27,10 @@ use super::reduce::{UNROLLED_VECTORS, regroupable};
 use super::transpose::FAR_APART;
 use super::{Settings, packed};
 use crate::context::Thresholds;
-use crate::hlo::HloModule;
+use crate::hlo::{BinaryOp, HloModule};
 use crate::lower::element::lane_of;
 use crate::native::Lane;
+use crate::passes::commutative_operation;
 use crate::passes::cost::SHORT_REDUCTION;
 use crate::plan::kernel::{
     Combiner, Index, Nest, Node, NodeId, NodeIds, Operation, PerNode, Reduction, Source, Variables,
@@ -38,6 +39,9 @@ use crate::plan::kernel::{
 
 /// The most vectors after which the lanes of several short loops repeat their pattern.
 const LONGEST_PERIOD: usize = 8;
+
+/// The instructions of a maximum of floats that keeps NaNs and the signs of zeros.
+const EXTREME_COST: f32 = 4.0;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Tiling {
@@ -310,11 +314,23 @@ impl<'n> CostModel<'n> {
             let each = match &node.operation {
                 _ if self.dependence[id] == 0 => 0.0,
                 Operation::Load { offset, .. } => self.access_cost(offset, variables, false),
+                Operation::Reduce(reduction) if self.is_short_extreme(reduction) => {
+                    EXTREME_COST * self.nest.points(&reduction.variables) as f32
+                }
                 _ => node.cost() as f32,
             };
             each * self.repetitions[id] as f32
         };
         nodes.map(cost).sum()
+    }
+
+    /// Whether it finds the greatest or the least of a few floats.
+    fn is_short_extreme(&self, reduction: &Reduction) -> bool {
+        let Combiner::Computation(reducer) = reduction.combiner else { return false };
+        let operation = commutative_operation(&self.module[reducer]);
+        matches!(operation, Some(BinaryOp::Maximum | BinaryOp::Minimum))
+            && self.nest[reduction.initial[0]].ty.is_float()
+            && self.nest.points(&reduction.variables) <= SHORT_REDUCTION
     }
 
     fn access_cost(&self, offset: &Index, variables: &[NodeId], is_store: bool) -> f32 {
