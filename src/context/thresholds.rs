@@ -205,6 +205,8 @@ thresholds! {
     sharing_vectors: 1024 / vector_bits, 1..=4;
     /// Vectors. A longer row repays a copy of the body that brings its stores into line with the cache.
     aligned_row_vectors: 8, 2..=64;
+    /// Bytes. To select a shorter row costs less than to guess wrongly whether it changes.
+    kept_row_bytes: 128, 1..=4096;
     /// Work for a point. A larger body is not repeated for each vector of a transposition or a batch.
     repeated_body_work: 96, 1..=512;
     /// Work for a point. In a smaller body, Intel's divider takes longer over a root of f64 than all the rest.

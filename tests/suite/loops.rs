@@ -1,9 +1,9 @@
 //! What the compiler knows of a loop's counter, and where it keeps a loop's short arrays.
 
-use hlojit::{ArrayLiteral, Literal, Stage};
+use hlojit::{ArrayLiteral, Literal, Stage, inspect};
 
 use crate::forms::{CLOSE, check, check_on};
-use crate::plans::{loop_over, stage};
+use crate::plans::{common_machine, loop_over, module, stage};
 use crate::support::Slack;
 
 /// A loop that moves each element of 40 to the mirrored place, while `i` goes from `start` to `bound`.
@@ -197,5 +197,33 @@ fn short_state_is_in_vectors_unless_it_is_assembled_from_scalars() {
         let plan = stage(&text, Stage::Plan);
         assert_eq!(plan.contains("  kernel"), is_in_vectors, "{plan}");
         check(&text, CLOSE);
+    }
+}
+
+#[test]
+fn a_select_in_place_touches_only_the_rows_that_change() {
+    let branches = |text: &str, thresholds: &str| {
+        let options = common_machine().with_thresholds(thresholds);
+        inspect(module(text), Stage::Clif, &options).unwrap().matches("brif").count()
+    };
+    for (ty, deciding, sides, skips) in [
+        ("f32", "0", "twice, x", true),
+        ("f32", "0", "x, twice", true),
+        ("u8", "0", "twice, x", true),
+        ("f32", "1", "twice, x", false),
+        ("f32", "0", "twice, negate(x)", false),
+    ] {
+        let body = format!(
+            "turns = s32[200] iota(), iota_dimension=0
+             now = s32[200] broadcast(add(i, i)), dimensions={{}}
+             is_done = compare(and(turns, now), now), direction=EQ
+             mask = pred[200,200] broadcast(is_done), dimensions={{{deciding}}}
+             twice = add(x, x)
+             next = select(mask, {sides})"
+        );
+        let text = loop_over(&format!("{ty}[200,200]"), 20, &body);
+        let is_tested = branches(&text, "") != branches(&text, "kept_row_bytes=4096");
+        assert_eq!(is_tested, skips, "{ty} {deciding} {sides}");
+        check(&text, Slack::None);
     }
 }

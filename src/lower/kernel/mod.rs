@@ -186,6 +186,17 @@ impl Signature<'_> {
         (id, convention)
     }
 
+    /// The input that the stage's only output is stored over.
+    fn overwritten_input(&self, stage: &StageSignature<'_>) -> Option<usize> {
+        let &[output] = &stage.outputs[..] else { return None };
+        let is_written = |input: &Option<(usize, bool)>| input.is_some_and(|(_, written)| written);
+        stage
+            .inputs
+            .iter()
+            .position(is_written)
+            .filter(|_| self.arrays[output].1 == Residence::Memory)
+    }
+
     /// What an earlier stage wrote counts as read-only: each load of it depends on the reading
     /// stage's own row counter, so it cannot move out of that stage.
     fn emit_stages(
@@ -210,7 +221,11 @@ impl Signature<'_> {
                 stage.inputs.iter().map(|input| input.map_or(absent.clone(), memory)).collect();
             let mut outputs: Vec<_> =
                 stage.outputs.iter().map(|&array| memory((array, true))).collect();
+            let overwritten = self.overwritten_input(stage);
             for (nest, tiling) in stage.kernel.nests.iter().zip(tilings) {
+                let changes = overwritten
+                    .and_then(|input| nest::without_kept_rows(settings, nest, tiling, input));
+                let (nest, tiling) = changes.as_ref().map_or((nest, tiling), |(n, t)| (n, t));
                 nest::emit_loops(e, settings, nest, tiling, rows, &inputs, &mut outputs);
             }
         }

@@ -4,6 +4,7 @@ mod access;
 mod evaluate;
 mod fields;
 mod held;
+mod kept;
 mod packed;
 mod point;
 mod prefetch;
@@ -13,6 +14,7 @@ mod tiling;
 mod transpose;
 
 pub(super) use held::Held;
+pub(super) use kept::without_kept_rows;
 pub(super) use prefetch::NextTile;
 pub(super) use tiling::Tiling;
 
@@ -288,7 +290,25 @@ impl<'n> NestEmitter<'n> {
         counter
     }
 
+    /// Emits the loops inside `outer`, unless their row is [`kept`].
     fn levels(
+        &mut self,
+        tiling: &Tiling,
+        rows: Option<RowRange>,
+        outer: &mut Vec<Steps>,
+        outputs: &mut [Operand],
+    ) {
+        let Some(test) = tiling.row_test.filter(|test| test.depth == outer.len()) else {
+            return self.next_level(tiling, rows, outer, outputs);
+        };
+        let changes = self.row_changes(test, outer);
+        self.e.begin_if(changes);
+        self.next_level(tiling, rows, outer, outputs);
+        self.e.begin_else(&[]);
+        self.e.end_if(&[]);
+    }
+
+    fn next_level(
         &mut self,
         tiling: &Tiling,
         rows: Option<RowRange>,

@@ -184,6 +184,32 @@ impl Builder<'_> {
         self.output(x)
     }
 
+    /// A loop that replaces some rows of its state at each step, as a batch of simulations restarts.
+    pub fn restarts(&mut self) -> Option<Value> {
+        let ty = self.choose.pick(&[S32, S32, U8, S16]);
+        let (rank, elements) = (self.choose.between(2, 3), self.choose.pick(&[100, 2000, 20_000]));
+        let dims = self.choose.dims(rank, elements);
+        let values = [(); 2].map(|()| self.input(ty, &dims, Data::Between(0, 99)));
+        let invariants = vec![like(ty, &dims, Trust::BITS); 2];
+        let body = |this: &mut Self, state: &[Value]| {
+            let deciding: Vec<usize> = (0..rank).filter(|_| this.choose.one_in(2)).collect();
+            let sizes: Vec<usize> = deciding.iter().map(|&axis| dims[axis]).collect();
+            let (levels, least) = (this.fitted(&state[0], &sizes), this.splat(ty, &sizes, 50));
+            let is_high = this.compare(&levels, "GT", &least);
+            let is_high = this.broadcast(&is_high, &dims, &deciding);
+            let new = this.each("add", &[&state[0], &state[1]], Trust::BITS);
+            let mut sides = [if this.choose.one_in(2) { &new } else { &state[1] }, &state[0]];
+            if this.choose.one_in(2) {
+                sides.reverse();
+            }
+            vec![
+                this.each("select", &[&is_high, sides[0], sides[1]], Trust::BITS),
+                state[1].clone(),
+            ]
+        };
+        self.at_size(elements, |this| this.looped(values.into(), invariants, body))
+    }
+
     /// A loop of any steps on a batch of short records.
     pub fn batched_loop(&mut self) -> Option<Value> {
         let (batch, record) = (self.choose.pick(&[16, 17, 40, 96, 100]), self.choose.between(2, 5));

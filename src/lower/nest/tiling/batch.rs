@@ -31,6 +31,7 @@ impl CostModel<'_> {
             transposes: false,
             packed_bytes: None,
             fields: 1,
+            row_test: None,
         };
         let Some(&first) = variables.first() else {
             // A load may wait until every earlier store has its address, so indices are read in advance.

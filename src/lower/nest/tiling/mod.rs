@@ -23,6 +23,7 @@ mod batch;
 
 use smallvec::SmallVec;
 
+use super::kept::RowTest;
 use super::reduce::{UNROLLED_VECTORS, regroupable};
 use super::transpose::FAR_APART;
 use super::{Settings, packed};
@@ -60,6 +61,8 @@ pub(crate) struct Tiling {
     pub(super) packed_bytes: Option<usize>,
     /// How many neighbouring points of a batch are the [fields](super::fields) of the same records.
     pub(super) fields: usize,
+    /// Set if some rows are [kept](super::kept) as they are.
+    pub(super) row_test: Option<RowTest>,
 }
 
 impl Tiling {
@@ -203,6 +206,7 @@ impl<'n> CostModel<'n> {
             transposes: false,
             packed_bytes: Some(bytes),
             fields: 1,
+            row_test: None,
         })
     }
 
@@ -224,6 +228,7 @@ impl<'n> CostModel<'n> {
             transposes: false,
             packed_bytes: None,
             fields: nest.points(fields),
+            row_test: None,
         })
     }
 
