@@ -50,6 +50,7 @@ mod sparse_sums;
 mod split_concatenates;
 mod split_reductions;
 mod split_scatters;
+mod stacked_updates;
 mod stencil_updates;
 #[cfg(test)]
 mod tests;
@@ -127,6 +128,7 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("flat-state", flat_state::run),
     (SIMPLIFY, simplify::run),
     ("sparse-sums", sparse_sums::run),
+    ("stacked-updates", stacked_updates::run),
     ("channel-layout", channel_layout::run),
     // Expanders that need simplified reducers.
     ("attention", attention::run),

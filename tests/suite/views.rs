@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use hlojit::{ArrayLiteral, CompileOptions, Literal, Signature, Stage, inspect};
 
-use crate::plans::{loop_over, module, steps};
+use crate::plans::{loop_over, module, scratch_bytes, steps};
 use crate::support::{interpreter, jits, run_guarded};
 
 fn plan(text: &str) -> String {
@@ -246,5 +246,64 @@ fn long_attention_stores_no_scores() {
         let plan = plan(&attention(length, width));
         let arena: usize = plan.split_whitespace().nth(1).unwrap().parse().unwrap();
         assert!(arena <= 1024 * length, "{plan}");
+    }
+}
+
+/// A scan that makes an `updated` from each `cache` of a stack of 12, sums what it `reads`, and stacks the updated ones.
+fn scan_of_caches(trips: usize, updated: &str, reads: &str) -> String {
+    let state = "(s32[], s32[12,64,32], s32[12,64,32], s32[32], s32[2,1])";
+    format!(
+        "plus {{ a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT c = add(a, b) }}
+        more {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            ROOT more = compare(i, s32[] constant({trips})), direction=LT
+        }}
+        step {{
+            state = {state} parameter(0)
+            i = get-tuple-element(state), index=0
+            old = get-tuple-element(state), index=1
+            new = get-tuple-element(state), index=2
+            x = get-tuple-element(state), index=3
+            positions = get-tuple-element(state), index=4
+            zero = s32[] constant(0)
+            taken = s32[1,64,32] dynamic-slice(old, i, zero, zero), dynamic_slice_sizes={{1,64,32}}
+            cache = s32[64,32] reshape(taken)
+            row = s32[1,32] reshape(x)
+            rows = s32[2,32] broadcast(x), dimensions={{1}}
+            updated = {updated}
+            read = s32[32] reduce({reads}, zero), dimensions={{0}}, to_apply=plus
+            stacked = dynamic-update-slice(new, s32[1,64,32] reshape(updated), i, zero, zero)
+            ROOT next = tuple(add(i, s32[] constant(1)), old, stacked, read, positions)
+        }}
+        ENTRY main {{
+            old = s32[12,64,32] parameter(0)
+            new = s32[12,64,32] broadcast(s32[] constant(7)), dimensions={{}}
+            start = tuple(s32[] constant(0), old, new, s32[32] parameter(1), s32[2,1] parameter(2))
+            end = while(start), condition=more, body=step
+            caches = get-tuple-element(end), index=2
+            x = get-tuple-element(end), index=3
+            ROOT both = tuple(caches, x)
+        }}"
+    )
+}
+
+#[test]
+fn a_scan_updates_its_stacked_caches_in_place() {
+    let updates = [
+        "dynamic-update-slice(cache, row, multiply(i, s32[] constant(9)), zero)",
+        "scatter(cache, positions, rows), update_window_dims={1}, inserted_window_dims={0}, \
+            scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=plus",
+    ];
+    for updated in updates {
+        for reads in ["updated", "cache"] {
+            let text = scan_of_caches(12, updated, reads);
+            assert!(scratch_bytes(&text) < 64 * 32 * 4, "{}", plan(&text));
+            check(&text);
+        }
+        // These need both forms of a cache, leave one as it was, or write the last twice.
+        for (trips, reads) in [(12, "xor(cache, updated)"), (11, "updated"), (13, "updated")] {
+            check(&scan_of_caches(trips, updated, reads));
+        }
     }
 }

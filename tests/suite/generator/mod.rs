@@ -107,7 +107,7 @@ const STEPS: [(usize, Step); 47] = [
 ];
 
 /// Every program may take these, in its entry.
-const MOTIFS: [(usize, Step); 22] = [
+const MOTIFS: [(usize, Step); 23] = [
     (40, |b| b.chain_of_moves()),
     (40, |b| b.accumulation()),
     (25, |b| b.deep_chain()),
@@ -115,6 +115,7 @@ const MOTIFS: [(usize, Step); 22] = [
     (15, |b| b.stacked_layers()),
     (15, |b| b.batched_loop()),
     (8, |b| b.restarts()),
+    (8, |b| b.cached_layers()),
     (15, |b| b.image_layers()),
     (12, |b| b.narrow_arithmetic()),
     (12, |b| b.sparse_sums()),

@@ -2,7 +2,7 @@
 
 use hlojit::ElementType::*;
 
-use super::builder::{Builder, like};
+use super::builder::{Builder, like, tuple_text};
 use super::data::Data;
 use super::value::{Trust, Value, list};
 
@@ -45,6 +45,56 @@ impl Builder<'_> {
             };
             vec![this.tamed(&next, 1e4), next_weights, stack]
         })
+    }
+
+    /// A scan that takes each entry of a stack, updates it, and stacks it again. It may miss an entry, or read either stack.
+    pub fn cached_layers(&mut self) -> Option<Value> {
+        let dims = [(2, 5), (1, 40), (2, 30)].map(|(a, b)| self.choose.between(a, b));
+        let trips = dims[0] + self.choose.pick(&[1, 1, 1, 1, 0, 2]) - 1;
+        let [old, new] = [(); 2].map(|()| self.input(S32, &dims, Data::Between(-99, 99)));
+        let values = [self.splat(S32, &[], 0), old, new, self.splat(S32, &dims[1..], 0)];
+        let invariants: Vec<_> = values.iter().map(|x| like(S32, &x.dims, Trust::BITS)).collect();
+        let shape = tuple_text(&invariants);
+        let condition = self.computation(|this| {
+            let tuple = this.parameter(shape.clone());
+            let (state, limit) =
+                (this.unpack(tuple, &invariants), this.splat(S32, &[], trips as i64));
+            this.compare(&state[0], "LT", &limit).id
+        });
+        let body = self.computation(|this| {
+            let tuple = this.parameter(shape.clone());
+            let state = this.unpack(tuple, &invariants);
+            this.scope.counter = Some(state[0].clone());
+            let [zero, one] = [0, 1].map(|number| this.splat(S32, &[], number));
+            let sizes = [1, dims[1], dims[2]];
+            let attributes = format!("dynamic_slice_sizes={{{}}}", list(sizes, ","));
+            let operands = [&state[1], &state[0], &zero, &zero];
+            let taken =
+                this.op((S32, &sizes, Trust::BITS), "dynamic-slice", &operands, &attributes);
+            let (mut entry, mut total) = (this.reshape(&taken, &dims[1..]), state[3].clone());
+            for _ in 0..this.choose.between(1, 3) {
+                let read = match this.choose.below(12) {
+                    stack @ (1 | 2) => this.layer_of(&state[stack], dims[2]),
+                    3..6 => entry.clone(),
+                    _ => total.clone(),
+                };
+                let scattered = this.choose.one_in(2).then(|| this.scattered(&entry)).flatten();
+                entry = scattered.unwrap_or_else(|| this.updated(&entry));
+                let both = this.each("xor", &[&read, &entry], Trust::BITS);
+                total = this.each("add", &[&total, &both], Trust::BITS);
+            }
+            let entry = this.reshape(&entry, &sizes);
+            let operands = [&state[2], &entry, &state[0], &zero, &zero];
+            let new = this.op((S32, &dims, Trust::BITS), "dynamic-update-slice", &operands, "");
+            let next = this.each("add", &[&state[0], &one], Trust::BITS);
+            this.pack(&[next, state[1].clone(), new, total])
+        });
+        let initial = self.pack(&values);
+        let tuple =
+            self.raw(shape, "while", &[initial], "condition=$0, body=$1", &[condition, body]);
+        let results = self.unpack(tuple, &invariants);
+        self.output(results[3].clone());
+        self.output(results[2].clone())
     }
 
     fn layer_number(&mut self, layers: usize) -> Value {
