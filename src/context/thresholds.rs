@@ -138,7 +138,7 @@ thresholds! {
 
     /// Work. A kernel with less is one call, with no rows to tile or to share among threads.
     tiled_work: 1 << 15, 1..=1 << 24;
-    /// Work. A row with no more lets a tile of rows stay in the nearest processor.caches.
+    /// Work. A row with no more lets a tile of rows stay in the nearest caches.
     row_work: processor.caches.first_level / 2, 1..=1 << 20;
     /// Rows. Fewer cannot keep threads evenly busy.
     few_rows: 32, 1..=256;

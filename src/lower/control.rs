@@ -1,7 +1,5 @@
 //! Emits loops and conditionals, and the copies that carry their state.
 
-use std::ops::RangeInclusive;
-
 use super::cancellation::polled_work;
 use super::function::Function;
 use super::table::{POINTER_BYTES, store_pointers};
@@ -99,16 +97,20 @@ impl<'p> Function<'_, 'p> {
         self.set_parts(carried(), &at_head[vectors.len()..]);
         // A profile counts each test of the condition, as the module has them.
         let counter = repeated.counter.as_ref().filter(|_| self.lowering.profiler.is_none());
-        let ranges = match counter {
-            Some(counter) => vec![(self.elements(counter.value)[0].value, counter.range.clone())],
+        let mut limited = Vec::new();
+        match counter {
+            Some(counter) => {
+                let value = self.elements(counter.value)[0].value;
+                self.e.assume_range(value, counter.range.clone());
+            }
             None => {
                 self.test(repeated);
-                repeated.carries.iter().filter_map(|carry| self.range_in_body(carry)).collect()
+                limited.extend(repeated.carries.iter().filter_map(|carry| self.limit(carry)));
             }
-        };
-        ranges.iter().for_each(|(value, range)| self.e.assume_range(*value, range.clone()));
+        }
         self.block(&repeated.body);
-        ranges.iter().for_each(|(value, _)| self.e.forget_range(*value));
+        // These counters are also what the loop gives, and are then past their limits.
+        limited.into_iter().for_each(|value| self.e.forget_range(value));
 
         if self.held.is_none()
             && let Some(work) = polled_work(repeated)
@@ -125,8 +127,8 @@ impl<'p> Function<'_, 'p> {
         self.e.end_loop(&next);
     }
 
-    /// A counter, and what it can be once the condition has held.
-    fn range_in_body(&mut self, carry: &Carry) -> Option<(Value, RangeInclusive<i32>)> {
+    /// Tells the emitter what a counter can be once the condition has held, and returns that counter.
+    fn limit(&mut self, carry: &Carry) -> Option<Value> {
         let limit = carry.limit?;
         let initial = self.elements(carry.initial)[0].value;
         let [least, greatest] = self.e.known_range(initial)?;
@@ -134,7 +136,12 @@ impl<'p> Function<'_, 'p> {
             Limit::AtMost(last) => least..=last,
             Limit::AtLeast(last) => last..=greatest,
         };
-        (!range.is_empty()).then(|| (self.elements(carry.value)[0].value, range))
+        let counter = self.elements(carry.value)[0].value;
+        if range.is_empty() {
+            return None;
+        }
+        self.e.assume_range(counter, range);
+        Some(counter)
     }
 
     /// Leaves the loop unless its condition holds.

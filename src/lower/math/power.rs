@@ -67,7 +67,7 @@ fn power<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
 /// [`pow`], for an exponent no further from zero than [`SMALL_EXPONENT`](crate::hlo::Intrinsic::SMALL_EXPONENT).
 ///
 /// The series of the logarithm then needs no second float, and the exponential can reduce its argument without
-/// waiting for it. So the result is ready in half the time, which is what the step of an adaptive solver waits for.
+/// waiting for it. That shortens the chain of operations that each step of an adaptive solver waits for.
 pub(crate) fn small_power<'a>(x: Expr<'a>, y: Expr<'a>) -> Expr<'a> {
     let [result] = Expr::pure("small power", [x, y], |[x, y]| {
         let (k, m) = exponent_and_significand(x);

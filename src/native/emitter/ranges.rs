@@ -19,6 +19,8 @@ impl Emitter {
     /// Takes back a promise, for the code that follows.
     pub(crate) fn forget_range(&mut self, value: Value) {
         self.ranges.remove(&value.raw);
+        // A region may have been folded to a value that outlives the promise.
+        self.regions = Default::default();
     }
 
     /// The least and the greatest value of a scalar integer, if they are known.
