@@ -170,79 +170,6 @@ fn a_pooling_with_its_channels_first_takes_columns_before_rows() {
     check(text, Slack::None);
 }
 
-/// Attention of two heads, where `mask` makes `keeps` of `row` and `column`.
-fn attention([rows, columns]: [usize; 2], mask: &str, fill: &str) -> String {
-    let scores = format!("f32[2,{rows},{columns}]");
-    format!(
-        "ENTRY attention {{
-            q = f32[2,{rows},8] parameter(0)
-            k = f32[2,{columns},8] parameter(1)
-            v = f32[2,{columns},4] parameter(2)
-            row = s32[{rows},{columns}] iota(), iota_dimension=0
-            column = s32[{rows},{columns}] iota(), iota_dimension=1
-            {mask}
-            mask = pred[2,{rows},{columns}] broadcast(keeps), dimensions={{1,2}}
-            fill = {scores} broadcast(f32[] constant({fill})), dimensions={{}}
-            scores = dot(q, k), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}}
-            masked = select(mask, scores, fill)
-            top = reduce(masked, f32[] constant(-inf)), dimensions={{2}}, to_apply=greatest
-            tops = {scores} broadcast(top), dimensions={{0,1}}
-            e = exponential(subtract(masked, tops))
-            total = reduce(e, f32[] constant(0)), dimensions={{2}}, to_apply=sum
-            totals = {scores} broadcast(total), dimensions={{0,1}}
-            ROOT y = dot(divide(e, totals), v), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
-        }}"
-    )
-}
-
-const CAUSAL: &str = "keeps = compare(row, column), direction=GE";
-const SMALL_BLOCKS: &str = "attention_side=8,attention_block=1";
-
-#[test]
-fn causal_attention_goes_by_blocks_in_linear_memory() {
-    for length in [2048, 32_768] {
-        let text = attention([length; 2], CAUSAL, "-inf");
-        assert!(
-            steps(&text).iter().any(|step| step.starts_with("..") && step.contains("conditional")),
-            "{:?}",
-            steps(&text)
-        );
-        let scratch = scratch_bytes(&text);
-        assert!(scratch < 1024 * length, "{scratch} bytes for {length} tokens");
-    }
-}
-
-#[test]
-fn skipped_blocks_change_no_result() {
-    let masks = [
-        CAUSAL,
-        // The first row keeps nothing.
-        "keeps = compare(row, column), direction=GT",
-        "after = compare(row, column), direction=LE
-         near = compare(column, add(row, row)), direction=LE
-         keeps = and(after, near)",
-    ];
-    for sizes in [[48, 48], [45, 67], [70, 33]] {
-        for mask in masks {
-            // The last is so near the scores that nothing may be skipped.
-            for fill in ["-inf", "-1e9", "-3"] {
-                let text = attention(sizes, mask, fill);
-                check_on(&text, &random_arguments(&text), SMALL_BLOCKS, CLOSE);
-            }
-        }
-    }
-}
-
-#[test]
-fn a_masked_value_that_is_not_finite_still_reaches_every_row() {
-    let text = attention([48, 45], CAUSAL, "-inf");
-    let mut arguments = random_arguments(&text);
-    let mut values = [1f32; 2 * 45 * 4];
-    (values[44 * 4], values[36 * 4 + 1]) = (f32::NAN, f32::INFINITY);
-    arguments[2] = ArrayLiteral::from_slice(&[2, 45, 4], &values).unwrap().into();
-    check_on(&text, &arguments, SMALL_BLOCKS, CLOSE);
-}
-
 #[test]
 fn narrow_weights_are_never_written_out() {
     for ty in ["s8", "u8", "s4", "u4", "f8e4m3fn", "f8e5m2", "bf16"] {
@@ -378,81 +305,6 @@ fn a_maximum_that_shares_the_pass_of_an_argmax_keeps_the_sign_of_zero() {
     );
 }
 
-/// The JIT gives the same bits under both settings.
-#[track_caller]
-fn assert_same_bits(text: &str, arguments: &[Literal], settings: [&str; 2]) {
-    for (set, options) in jits() {
-        let [first, second] = settings.map(|thresholds| {
-            run_guarded(&module(text), arguments, options.clone().with_thresholds(thresholds))
-                .unwrap()
-        });
-        let slack = Slack::NanBits;
-        assert_eq!(difference(first.leaves()[0], second.leaves()[0], slack), None, "{set}");
-    }
-}
-
-fn floats(ty: &str, dims: &[usize], numbers: impl Iterator<Item = f64>) -> Literal {
-    let numbers = Vec::from_iter(numbers.take(dims.iter().product()));
-    let singles = Vec::from_iter(numbers.iter().map(|&x| x as f32));
-    let array = match ty {
-        "f32" => ArrayLiteral::from_slice(dims, &singles),
-        _ => ArrayLiteral::from_slice(dims, &numbers),
-    };
-    array.unwrap().into()
-}
-
-#[test]
-fn the_tail_of_a_softmax_has_the_bits_of_the_plain_operations() {
-    let special = [f64::NAN, f64::NEG_INFINITY, -1e9, -3000.0, 0.0, 200.0, -500.0];
-    for (ty, start, span) in [("f32", -66.0, 42.0), ("f32", 88.0, 170.0), ("f64", -688.0, 60.0)] {
-        let text = format!(
-            "ENTRY tails {{
-                x = {ty}[64,999] parameter(0)  top = {ty}[64] parameter(1)  total = {ty}[64] parameter(2)
-                tops = {ty}[64,999] broadcast(top), dimensions={{0}}
-                totals = {ty}[64,999] broadcast(total), dimensions={{0}}
-                ROOT y = divide(exponential(subtract(x, tops)), totals)
-            }}"
-        );
-        assert!(
-            stage(&text, Stage::Optimized).contains("tiny_divide") || !cfg!(target_arch = "x86_64")
-        );
-        let logit = |i: usize| match special.get(i % 211) {
-            Some(&value) => value,
-            None => start - span * (i as f64 * 0.618_033_988_749).fract(),
-        };
-        // Divisors near small integers make ties, and near ties.
-        let odd = [1.0, 2.0, 0.5, -3.0, 1e9, 0.0, f64::NAN, 16_777_216.0].into_iter();
-        let epsilon = if ty == "f32" { f32::EPSILON.into() } else { f64::EPSILON };
-        let near = (0..).map(|i| f64::from(2 + i / 3) * (1.0 + f64::from(i % 3 - 1) * epsilon));
-        let arguments = [
-            floats(ty, &[64, 999], (0..).map(logit)),
-            floats(ty, &[64], std::iter::repeat(0.0)),
-            floats(ty, &[64], odd.chain(near)),
-        ];
-        assert_same_bits(&text, &arguments, ["softmax_elements=1", "softmax_elements=1000000"]);
-    }
-}
-
-#[test]
-fn a_root_by_steps_is_correctly_rounded() {
-    let special = [0.0, -0.0, -1.0, f64::INFINITY, f64::NAN, 5e-324, 1e-300, f64::MAX, 4.0];
-    let number = |i: u64| {
-        let bits = i.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        // The squares of numbers halfway between floats are the hardest to round.
-        let root = f64::from_bits(bits >> 12 | 1023 << 52);
-        match special.get(i as usize % 1009) {
-            Some(&value) => value,
-            None if i % 2048 < 1024 => f64::from_bits(bits >> 1),
-            None if i % 2048 < 2000 => root.mul_add(root, root * f64::EPSILON),
-            None => f64::from_bits((1023 << 52) + i % 2048 - 2024),
-        }
-    };
-    let arguments = [floats("f64", &[1 << 17], (0..).map(number))];
-    let text = "ENTRY roots { x = f64[131072] parameter(0)  ROOT y = sqrt(x) }";
-    check_on(text, &arguments, "root_work=64", Slack::NanBits);
-    assert_same_bits(&text.replace("sqrt", "rsqrt"), &arguments, ["root_work=64", "root_work=0"]);
-}
-
 #[test]
 fn a_histogram_goes_by_parts_unless_they_would_round_much() {
     for (ty, op, is_split, slack) in [
@@ -538,36 +390,6 @@ fn a_small_table_that_is_made_by_tiles_is_not_read_before_it_is_written() {
         ROOT both = tuple(table, y)
     }";
     check_on(text, &random_arguments(text), "few_rows=2,tiled_work=1", CLOSE);
-}
-
-#[test]
-fn a_small_constant_exponent_has_its_own_formula() {
-    let special = [0.0, -0.0, 1.0, -1.0, -8.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
-    let extreme = [1e-44, 1e-20, 3e38, 5e-324, 1e-160, f64::MAX];
-    let bases = special.into_iter().chain(extreme).chain((1..).map(|i| f64::from(i) / 7.0));
-    for (ty, relative, absolute) in [("f32", 1.2e-7, 1.5e-45), ("f64", f64::EPSILON, 5e-324)] {
-        let slack = Slack::Error { relative, absolute };
-        let arguments = [floats(ty, &[101], bases.clone())];
-        for (exponent, is_small) in [
-            ("0", true),
-            ("0.2", true),
-            ("-0.5", true),
-            ("3", true),
-            ("-4", true),
-            ("4.5", false),
-            ("nan", false),
-        ] {
-            let text = format!(
-                "ENTRY powers {{
-                    x = {ty}[101] parameter(0)  y = {ty}[] constant({exponent})
-                    ys = {ty}[101] broadcast(y), dimensions={{}}
-                    ROOT z = power(x, ys)
-                }}"
-            );
-            assert_eq!(stage(&text, Stage::Optimized).contains("small_power"), is_small);
-            check_on(&text, &arguments, "", slack);
-        }
-    }
 }
 
 #[test]

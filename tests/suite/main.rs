@@ -1,11 +1,13 @@
 //! Tests of the public interface, in one binary so that they link once.
 mod ahead;
+mod attention;
 mod cases;
 mod channels;
 mod custom_calls;
 mod descriptions;
 mod formats;
 mod forms;
+mod functions;
 mod generated;
 mod generator;
 mod guest;
