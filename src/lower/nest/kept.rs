@@ -8,7 +8,6 @@
 //!     if done[i] { for j in row { state[i, j] = start[i, j] } }
 //! ```
 
-use super::point::Point;
 use super::{NestEmitter, Settings, Steps, Tiling};
 use crate::hlo::Op;
 use crate::native::Value;
@@ -44,8 +43,7 @@ pub(in crate::lower) fn without_kept_rows(
         [predicate, old, new] if is_old(old) => (predicate, new, false),
         _ => return None,
     };
-    let reduces = nest.nodes.values().any(|node| matches!(node.operation, Operation::Reduce(_)));
-    if reduces || nest.combiner.is_some() || tiling.fields > 1 || tiling.transposes {
+    if nest.reduces() || nest.combiner.is_some() || tiling.fields > 1 || tiling.transposes {
         return None;
     }
 
@@ -73,8 +71,7 @@ pub(in crate::lower) fn without_kept_rows(
 impl NestEmitter<'_> {
     /// Whether the row that the `outer` loops have reached changes.
     pub(super) fn row_changes(&mut self, test: RowTest, outer: &[Steps]) -> Value {
-        let mut point = Point::new(self.nest, 1);
-        outer.iter().for_each(|steps| point.bind(steps.variable, steps.start.clone()));
+        let mut point = self.first_point(outer);
         let holds = self.element(test.predicate, &mut point).value;
         if test.changes_if { holds } else { self.e.not(holds) }
     }

@@ -374,10 +374,16 @@ impl<'n> NestEmitter<'n> {
         }
     }
 
+    /// The point, of one lane, at which each of these loops starts its present steps.
+    fn first_point(&self, all_steps: &[Steps]) -> Point {
+        let mut point = Point::new(self.nest, 1);
+        all_steps.iter().for_each(|steps| point.bind(steps.variable, steps.start.clone()));
+        point
+    }
+
     /// Takes those steps of the innermost loop that fill packed vectors. The others take one at a time.
     fn take_packed_vectors(&mut self, bytes: usize, all_steps: &mut [Steps], output: &Operand) {
-        let mut first = Point::new(self.nest, 1);
-        all_steps.iter().for_each(|steps| first.bind(steps.variable, steps.start.clone()));
+        let mut first = self.first_point(all_steps);
         let steps = all_steps.last_mut().expect("a packed nest has a loop");
         let (per_vector, mut points) = (self.e.vector_bits() / 8 / bytes, Vec::new());
         while steps.count >= per_vector {

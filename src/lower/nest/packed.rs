@@ -21,9 +21,8 @@ use crate::shape::ElementType;
 pub(super) fn element_bytes(nest: &Nest, dependence: &PerNode<Variables>) -> Option<usize> {
     let (&variable, &[value]) = (nest.loops.last()?, &nest.values[..]) else { return None };
     let check = Check { nest, dependence, variable, bytes: nest[value].ty.byte_size() };
-    let reduces = || nest.nodes.values().any(|node| matches!(node.operation, Operation::Reduce(_)));
     let is_plain =
-        check.bytes <= 2 && nest.combiner.is_none() && nest.guards.is_empty() && !reduces();
+        check.bytes <= 2 && nest.combiner.is_none() && nest.guards.is_empty() && !nest.reduces();
     (is_plain && check.is_run(&nest.offset, 1) && check.packs(value)).then_some(check.bytes)
 }
 

@@ -3,6 +3,7 @@
 use crate::hlo::{Instruction, InstructionId as Id, Op};
 use crate::interpreter::evaluate_instruction;
 use crate::literal::{ArrayLiteral, Literal};
+use crate::passes::positive_zeros::uniform;
 use crate::passes::rewriter::Rewriter;
 use crate::passes::scalar_computation::is_plain;
 
@@ -12,11 +13,7 @@ pub(super) const MAX_FOLDED_ELEMENTS: usize = 1024;
 impl Rewriter<'_> {
     /// A literal of one element, if every element of `id` is known to be that one.
     pub(super) fn uniform(&self, id: Id) -> Option<&ArrayLiteral> {
-        let source = match self[id].op {
-            Op::Broadcast { .. } => self[id].operands[0],
-            _ => id,
-        };
-        self[source].as_constant().filter(|literal| literal.shape().element_count() == 1)
+        uniform(self.instructions(), id)
     }
 
     /// The value of a [uniform](Self::uniform) integer or `pred`.

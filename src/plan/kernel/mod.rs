@@ -227,8 +227,7 @@ impl<'m> Draft<'m> {
     fn transposed_loop(&self) -> Option<usize> {
         let nest = &self.nest;
         let (&innermost, outer) = nest.loops.split_last()?;
-        let is_plain = nest.combiner.is_none()
-            && !nest.nodes.values().any(|node| matches!(node.operation, Operation::Reduce(_)));
+        let is_plain = nest.combiner.is_none() && !nest.reduces();
         nest.nodes.values().filter(|_| is_plain).find_map(|node| {
             let Operation::Load { offset, .. } = &node.operation else { return None };
             let is_contiguous = |&variable: &NodeId| offset.coefficient(variable) == 1;

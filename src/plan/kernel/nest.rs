@@ -280,6 +280,10 @@ impl Nest {
             < self.offset.coefficient(outermost).unsigned_abs()
     }
 
+    pub(crate) fn reduces(&self) -> bool {
+        self.nodes.values().any(|node| matches!(node.operation, Operation::Reduce(_)))
+    }
+
     /// Every index in the nest.
     pub(crate) fn indices(&self) -> impl Iterator<Item = &Index> {
         let in_nodes = self.nodes.values().flat_map(|node| node.operation.indices());

@@ -4,7 +4,7 @@ use super::{CostModel, Tiling};
 use crate::context::Thresholds;
 use crate::lower::nest::reduce::cost_along;
 use crate::lower::nest::transpose::points_of;
-use crate::plan::kernel::{NodeId, NodeIds, Operation, Variables, set_of};
+use crate::plan::kernel::{NodeId, Operation, Variables, set_of};
 use crate::shape::ElementType;
 
 /// The additions that take as long, one after another, as a load at indices that come from data.
@@ -22,17 +22,7 @@ impl CostModel<'_> {
         let lanes = span.min(self.max_lanes).next_power_of_two();
         let outer = nest.loops.iter().filter(|variable| !variables.contains(variable));
         let mut levels: Vec<_> = outer.map(|&variable| (variable, 1)).collect();
-        let mut tiling = Tiling {
-            lanes,
-            index_lane: self.index_lane,
-            levels: Vec::new(),
-            lane_variables: NodeIds::from_slice(variables),
-            across,
-            transposes: false,
-            packed_bytes: None,
-            fields: 1,
-            row_test: None,
-        };
+        let mut tiling = Tiling { across, ..self.plain(lanes, variables) };
         let Some(&first) = variables.first() else {
             // A load may wait until every earlier store has its address, so indices are read in advance.
             if let Some((_, steps)) = levels.last_mut()

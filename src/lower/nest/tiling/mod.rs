@@ -188,25 +188,34 @@ impl<'n> CostModel<'n> {
         }
     }
 
+    /// Lanes along these variables, with no special form, and no levels yet.
+    fn plain(&self, lanes: usize, variables: &[NodeId]) -> Tiling {
+        Tiling {
+            lanes,
+            index_lane: self.index_lane,
+            levels: Vec::new(),
+            lane_variables: NodeIds::from_slice(variables),
+            across: Vec::new(),
+            transposes: false,
+            packed_bytes: None,
+            fields: 1,
+            row_test: None,
+        }
+    }
+
     /// Two packed vectors at a time, if the nest allows it and its rows are long enough.
     fn packed(&self, vector_bits: usize) -> Option<Tiling> {
         let bytes = packed::element_bytes(self.nest, &self.dependence)?;
         let (&innermost, outer) = self.nest.loops.split_last()?;
         let block = 2 * vector_bits / 8 / bytes;
         (self.nest.extent(innermost) >= block / 2).then(|| Tiling {
-            lanes: self.max_lanes,
-            index_lane: self.index_lane,
             levels: outer
                 .iter()
                 .map(|&variable| (variable, 1))
                 .chain([(innermost, block)])
                 .collect(),
-            lane_variables: NodeIds::from_slice(&[innermost]),
-            across: Vec::new(),
-            transposes: false,
             packed_bytes: Some(bytes),
-            fields: 1,
-            row_test: None,
+            ..self.plain(self.max_lanes, &[innermost])
         })
     }
 
@@ -220,15 +229,9 @@ impl<'n> CostModel<'n> {
         levels.push((record, lanes));
         levels.extend(fields.iter().map(|&variable| (variable, nest.extent(variable))));
         self.can_store(&[record]).then(|| Tiling {
-            lanes,
-            index_lane: self.index_lane,
             levels,
-            lane_variables: NodeIds::from_slice(&[record]),
-            across: Vec::new(),
-            transposes: false,
-            packed_bytes: None,
             fields: nest.points(fields),
-            row_test: None,
+            ..self.plain(lanes, &[record])
         })
     }
 
